@@ -1,0 +1,39 @@
+"""MiniMax-H3: video with stereo sound from text, keyframes or references."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from h3.errors import Cancelled, CheckpointError, DecodeError, H3Error, InputError, NonFiniteError
+from h3.events import Progress
+from h3.request import MediaFile, Request, Sound, Video
+
+if TYPE_CHECKING:
+    from h3.clip import Clip
+    from h3.latents import Latents
+    from h3.pipeline import Pipeline
+
+__all__ = [
+    "Cancelled",
+    "CheckpointError",
+    "Clip",
+    "DecodeError",
+    "H3Error",
+    "InputError",
+    "Latents",
+    "MediaFile",
+    "NonFiniteError",
+    "Pipeline",
+    "Progress",
+    "Request",
+    "Sound",
+    "Video",
+]
+
+# These pull in torch or PyAV, which checking a request or serving a page does not need.
+_ON_DEMAND = {"Clip": "h3.clip", "Latents": "h3.latents", "Pipeline": "h3.pipeline"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'h3' has no attribute {name!r}")
+    return getattr(import_module(_ON_DEMAND[name]), name)

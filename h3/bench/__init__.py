@@ -1,0 +1,1 @@
+"""The benchmarks behind every published figure. Each module has a `run()` that returns a JSON-ready dict."""

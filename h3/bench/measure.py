@@ -1,0 +1,24 @@
+"""Timing and comparing on a GPU."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def seconds(work: Callable[[], object], *, repeats: int, warmups: int = 1) -> float:
+    """The median wall time of `work`, with the card drained before and after each run."""
+    times = []
+    for _ in range(warmups + repeats):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[warmups:])
+
+
+def relative_error(result: Tensor, reference: Tensor) -> float:
+    return float((result.float() - reference.float()).norm() / reference.float().norm())

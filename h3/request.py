@@ -1,0 +1,157 @@
+"""What a user asks for. One type and one validation serve Python, the command line, batch files and HTTP."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from PIL.Image import Image
+from pydantic import Field, PlainValidator, field_validator, model_validator
+
+from h3.checked import Checked
+from h3.geometry import FPS, MAX_ASPECT
+
+MAX_PROMPT_CHARACTERS = 20_000
+MAX_REFERENCES = 12
+MAX_SECONDS = 15
+MAX_SIDE = 4096
+
+Task = Literal["t2va", "fl2va", "ref2va"]
+
+
+@dataclass(frozen=True, eq=False)
+class Sound:
+    """A sound in memory."""
+
+    samples: np.ndarray  # float (channels, N) or (N,), full scale 1
+    rate: int
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    """A video in memory."""
+
+    frames: np.ndarray  # uint8 (T, H, W, 3)
+    fps: float = FPS
+    sound: Sound | None = None
+
+
+def _local_path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(f"expected a file's path or a media object, not {type(value).__name__}.")
+    text = os.fspath(value)
+    if re.match(r"[a-z][a-z0-9+.-]+://", text, re.IGNORECASE):
+        raise ValueError(f"{text!r:.80} is a URL. Download it and give the file's path.")
+    if not text.strip() or "\0" in text:
+        raise ValueError(f"{text!r} is not a file's path.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for a file called "~name")
+
+
+class MediaFile(Checked):
+    """A reference file with a choice of what to take from it. A bare path takes everything from the start."""
+
+    path: Annotated[Path, PlainValidator(_local_path)]
+    start: float = Field(0, ge=0)  # seconds
+    use: Literal["all", "video", "sound"] = "all"  # "video" leaves a sound track out; "sound" takes only that
+
+
+Picture = Path | Image
+Reference = MediaFile | Image | Video | Sound
+
+
+def _picture(value: Any) -> Picture:
+    return value if isinstance(value, Image) else _local_path(value)
+
+
+def _reference(value: Any) -> Reference:
+    if isinstance(value, MediaFile | Image | Video | Sound):
+        return value
+    return MediaFile(**value) if isinstance(value, dict) else MediaFile(path=_local_path(value))
+
+
+def aspect_ratio(aspect: str) -> float:
+    """Width over height for "16:9", "16x9", "16/9" or "1.78"."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:\s*[:x×/：]\s*(\d+(?:\.\d+)?))?", aspect)
+    if not match or not float(match[2] or 1):
+        raise ValueError(f"expected 'auto' or a ratio such as 16:9, not {aspect!r}.")
+    return float(match[1]) / float(match[2] or 1)
+
+
+class Request(Checked):
+    """One clip. docs/requests.md explains each field."""
+
+    prompt: str
+    first_frame: Annotated[Picture, PlainValidator(_picture)] | None = None
+    last_frame: Annotated[Picture, PlainValidator(_picture)] | None = None
+    references: tuple[Annotated[Reference, PlainValidator(_reference)], ...] = ()
+    seconds: float = Field(5, gt=0)
+    aspect: str = "auto"
+    short_edge: int | None = Field(None, gt=0, le=MAX_SIDE)
+    width: int | None = Field(None, gt=0, le=MAX_SIDE)
+    height: int | None = Field(None, gt=0, le=MAX_SIDE)
+    reference_short_edge: Annotated[int, Field(gt=0, le=MAX_SIDE)] | Literal["match"] | None = None
+    steps: int | None = Field(None, ge=1, le=1000)
+    seed: int | None = Field(None, ge=0, lt=2**64)
+    loras: tuple[str, ...] = ()
+    expand: bool = False
+
+    @property
+    def task(self) -> Task:
+        if self.references:
+            return "ref2va"
+        return "t2va" if self.first_frame is None and self.last_frame is None else "fl2va"
+
+    @field_validator("references", "loras", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        if value is None:
+            return ()
+        items = value if isinstance(value, list | tuple) else (value,)
+        return tuple(os.fspath(item) if isinstance(item, os.PathLike) else item for item in items)
+
+    @field_validator("prompt")
+    @classmethod
+    def _usable_prompt(cls, prompt: str) -> str:
+        # An editor's byte-order mark and line ends are not the user's words, yet would change the tokens.
+        prompt = re.sub(r"\r\n?", "\n", prompt.removeprefix("\ufeff")).strip()
+        if not prompt:
+            raise ValueError("say what the clip should show.")
+        if len(prompt) > MAX_PROMPT_CHARACTERS:
+            raise ValueError(f"{len(prompt):,} characters is over the limit of {MAX_PROMPT_CHARACTERS:,}.")
+        if re.search("[\ud800-\udfff\0]", prompt):
+            raise ValueError("holds bytes that are not text. Save it as UTF-8.")
+        if marker := re.search(r"<\|(image_pad|video_pad|vision_start|vision_end)\|>", prompt):
+            raise ValueError(
+                f"{marker[0]} is reserved for the text encoder. Refer to media as <Picture 1> or <Video 1>."
+            )
+        return prompt
+
+    @field_validator("seconds")
+    @classmethod
+    def _short_enough(cls, seconds: float) -> float:
+        # 15 s becomes 362 frames, and a clip's own true length must be a valid request.
+        if round(seconds * FPS) > MAX_SECONDS * FPS + 2:
+            raise ValueError(f"the model makes at most {MAX_SECONDS} s, not {seconds:g}.")
+        return seconds
+
+    @field_validator("aspect")
+    @classmethod
+    def _known_aspect(cls, aspect: str) -> str:
+        aspect = aspect.strip().lower()
+        if aspect != "auto" and not 1 / MAX_ASPECT <= aspect_ratio(aspect) <= MAX_ASPECT:
+            raise ValueError(f"{aspect} is outside the model's range, 1:{MAX_ASPECT} to {MAX_ASPECT}:1.")
+        return aspect
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.references and (self.first_frame is not None or self.last_frame is not None):
+            raise ValueError("Keyframes and references need different models: give one or the other.")
+        if len(self.references) > MAX_REFERENCES:
+            raise ValueError(f"The model takes at most {MAX_REFERENCES} references, not {len(self.references)}.")
+        if (self.width is None) != (self.height is None):
+            raise ValueError("Give both width and height, or neither.")
+        if self.width is not None and (self.aspect != "auto" or self.short_edge is not None):
+            raise ValueError("Give either width and height, or aspect and short_edge.")
+        return self
