@@ -1,8 +1,13 @@
 """The one interface behind which every attention back end stands."""
 
-from typing import Protocol
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Protocol, Self
 
+import torch
 from torch import Tensor
+
+from h3.errors import InputError
 
 
 class Attention(Protocol):
@@ -18,3 +23,40 @@ class Attention(Protocol):
         Runs on the current stream without a host sync. A head's result does not depend on the heads beside it, so
         any group of heads may be passed, also from several streams at once.
         """
+
+
+@dataclass(frozen=True)
+class Dense:
+    """An Attention that is the same at every step and layer."""
+
+    name: str
+    attend: Callable[[Tensor, Tensor, Tensor], Tensor]
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
+        return self.attend(q, k, v)
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that the choice of a back end depends on. Nothing is timed, so every run and rank chooses alike."""
+
+    head_dim: int
+    dtype: torch.dtype
+    capability: tuple[int, int]  # (0, 0) off an NVIDIA GPU
+
+    @classmethod
+    def of(cls, head_dim: int, dtype: torch.dtype, device: torch.device) -> Self:
+        nvidia = device.type == "cuda" and torch.version.hip is None
+        return cls(head_dim, dtype, torch.cuda.get_device_capability(device) if nvidia else (0, 0))
+
+    def require(self, backend: str, *, capability: tuple[int, int], head_dims: Container[int]) -> None:
+        """Raise InputError unless this is bf16 on a card of at least `capability`, with one of `head_dims`."""
+        if self.capability < capability:
+            lack = f"needs an NVIDIA GPU of compute capability {capability[0]}.{capability[1]} or later"
+        elif self.dtype != torch.bfloat16:
+            lack = f"needs bfloat16, not {str(self.dtype).removeprefix('torch.')}"
+        elif self.head_dim not in head_dims:
+            lack = f"has no kernel for a head size of {self.head_dim}"
+        else:
+            return
+        raise InputError(f"The {backend} attention back end {lack}. Use backend = 'auto'.")

@@ -1,14 +1,55 @@
 """How the DiT attends."""
 
-from typing import Literal
+import math
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
 
 from h3.checked import Checked
 
+Cells = Literal[1, 2, 4, 8]
+
+
+class SparseSettings(Checked):
+    """SubBlock sparse attention. The defaults are the published method."""
+
+    sparsity: float = Field(0.75, ge=0, lt=1)  # the most that a query block drops, as a share of the key blocks
+    query_block: Literal[64, 128] = 64  # rows; a key block always has 64
+    query_cells: Cells = 4  # in 64 rows
+    key_cells: Cells = 4
+    warmup: float = Field(0.2, ge=0, lt=1)  # the share of the steps that are dense, from the first
+    dense_layers: int = Field(0, ge=0)
+    min_rows: int = Field(4096, ge=0)  # shorter sequences are dense
+    keep_non_video: bool = False  # text, audio and picture keys are kept, on top of the budget
+    per_head_budget: bool = False  # a head shares its budget out among its query blocks by need
+    pooled_correction: bool = False  # a dropped block counts as its mean key and mean value
+
+    def dense_steps(self, steps: int) -> int:
+        """10 of 50, 2 of 8 and 1 of 4 by default."""
+        return math.ceil(round(self.warmup * steps, 9))
+
+    def budget(self, key_blocks: int) -> int:
+        """Key blocks that a sparse query block keeps."""
+        return min(key_blocks, 8 * max(1, math.ceil(round((1 - self.sparsity) * key_blocks, 9) / 8)))
+
 
 class AttentionSettings(Checked):
-    backend: Literal["auto", "flash", "cudnn", "sdpa"] = "auto"
+    backend: Literal["auto", "hopper", "triton", "flash", "cudnn", "cudnn-fp8", "sdpa"] = "auto"
+    bits: Literal[16, 8] = 16
+    sparse: SparseSettings | None = None
+
+    @model_validator(mode="after")
+    def _check_bits(self) -> Self:
+        if self.bits == 8 and self.backend in ("flash", "cudnn", "sdpa"):
+            raise ValueError(f"the {self.backend} back end has no 8-bit arithmetic. Set bits = 16 or backend = 'auto'.")
+        if self.bits == 16 and self.backend == "cudnn-fp8":
+            raise ValueError("the cudnn-fp8 back end needs bits = 8.")
+        return self
 
     @property
     def approximations(self) -> list[str]:
         """Names, for the log and the MP4, of whatever departs from the model's own maths."""
-        return []
+        names = ["8-bit attention"] if self.bits == 8 else []
+        if self.sparse:
+            names.append(f"sparse attention ({self.sparse.sparsity:.0%} dropped)")
+        return names

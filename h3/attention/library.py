@@ -1,0 +1,74 @@
+"""Dense attention from other libraries: torch's kernels, cuDNN and flash-attn."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from h3.attention.base import Dense, Target
+from h3.errors import InputError
+
+_FASTEST_FIRST = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
+
+# Newest first: (name, module, the major compute capabilities that it runs on).
+_FLASH_PACKAGES = (
+    ("flash-attn 4", "flash_attn.cute", (9, 10, 11)),
+    ("flash-attn 3", "flash_attn_interface", (9,)),
+    ("flash-attn 3", "fa3_fwd_interface", (9,)),  # the forward-only wheel
+    ("flash-attn 2", "flash_attn", (8, 9, 10, 11, 12)),
+)
+
+
+def batched_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Attention over (batch, rows, heads, dim) through torch's fastest kernel for the type and head size.
+
+    The inputs may be views into one fused buffer of under 2^31 elements; they are not copied.
+    """
+    return _through_torch(_FASTEST_FIRST, q, k, v)
+
+
+def _through_torch(kernels: list[SDPBackend], q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    with sdpa_kernel(kernels, set_priority=True):
+        return scaled_dot_product_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2)
+
+
+def _unbatched(name: str, batched: Callable[[Tensor, Tensor, Tensor], Tensor | tuple[Tensor, ...]]) -> Dense:
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        # A view into fused QKV overflows the 32-bit offsets of some kernels from 99,865 rows on.
+        out = batched(q.contiguous()[None], k.contiguous()[None], v.contiguous()[None])
+        return (out[0] if isinstance(out, tuple) else out)[0].contiguous()
+
+    return Dense(name, attend)
+
+
+def sdpa(target: Target) -> Dense:
+    """Whatever torch has for the device, type and head size."""
+    return _unbatched("sdpa", batched_attention)
+
+
+def cudnn(target: Target) -> Dense:
+    target.require("cudnn", capability=(8, 0), head_dims=range(8, 129, 8))
+    if not torch.backends.cudnn.is_available():
+        raise InputError("The cudnn attention back end needs a torch that was built with cuDNN.")
+    return _unbatched("cudnn", partial(_through_torch, [SDPBackend.CUDNN_ATTENTION]))
+
+
+def flash(target: Target) -> Dense:
+    """The newest flash-attn package that runs on the card, else the FlashAttention 2 inside torch."""
+    target.require("flash", capability=(8, 0), head_dims=range(8, 129, 8))
+    for name, module, majors in _FLASH_PACKAGES:
+        if target.capability[0] in majors:
+            try:
+                return _unbatched(name, import_module(module).flash_attn_func)
+            except (ImportError, AttributeError):  # flash-attn 4 alone leaves `flash_attn` an empty namespace
+                continue
+    return _unbatched("torch's FlashAttention 2", partial(_through_torch, [SDPBackend.FLASH_ATTENTION]))
