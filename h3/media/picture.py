@@ -1,0 +1,104 @@
+"""Still and animated pictures, upright and in sRGB."""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+
+from h3.errors import InputError
+from h3.media.colour import frame_rgb, picture_rgb
+from h3.media.files import DAMAGED, Warn, open_container, open_file
+from h3.media.shape import display_turn
+from h3.media.streams import decode
+
+# Pillow knows more, but some of the others start programs (EPS) or claim videos (MPEG).
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "JPEG2000", "PPM", "PSD", "QOI", "ICO")
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # the other frames of a JPEG or a TIFF are previews or pages
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
+
+
+@contextmanager
+def _pillow() -> Iterator[None]:
+    """Pillow's decoders report damage with many types of exception, and oddities with warnings."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"the picture is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, RuntimeError, struct.error) as error:
+        raise InputError(f"{DAMAGED} ({' '.join(str(error).split())}).") from error
+
+
+@contextmanager
+def open_picture(path: Path) -> Iterator[Image.Image | None]:
+    """The file as Pillow opens it, not yet decoded, or None if it is something else."""
+    with open_file(path) as file:
+        with _pillow():
+            try:
+                image = None if is_heif(path) else Image.open(file, formats=_FORMATS)
+            except UnidentifiedImageError:
+                image = None
+        yield image
+
+
+def is_animation(image: Image.Image) -> bool:
+    with _pillow():
+        return image.format in _ANIMATED and getattr(image, "is_animated", False)
+
+
+def is_heif(path: Path) -> bool:
+    with open_file(path) as file:
+        head = file.read(32)
+    return head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head
+
+
+def read_picture(source: Path | Image.Image, warn: Warn) -> Image.Image:
+    """RGB, as a viewer shows it. An object is left unchanged."""
+    if isinstance(source, Image.Image):
+        return _shown(source, warn)
+    with open_picture(source) as image:
+        if image is None:
+            return _read_heif(source, warn)
+        with _pillow():
+            if is_animation(image) or (image.format == "TIFF" and getattr(image, "is_animated", False)):
+                warn("only the first of its frames is used.")
+        return _shown(image, warn)
+
+
+def animation_frames(image: Image.Image, warn: Warn) -> Iterator[tuple[int, Image.Image]]:
+    """(milliseconds on screen, RGB picture) for one pass of an animation."""
+    frames = ImageSequence.Iterator(image)
+    if image.info.get("default_image"):  # an APNG's stand-in for viewers that cannot animate
+        next(frames)
+    while True:
+        with _pillow():
+            frame = next(frames, None)
+        if frame is None:
+            return
+        picture = _shown(frame, warn)
+        delay = round(frame.info.get("duration", 0))
+        yield delay if delay > 10 else 100, picture  # browsers and FFmpeg slow such frames down alike
+
+
+def _shown(image: Image.Image, warn: Warn) -> Image.Image:
+    if not image.width or not image.height:
+        raise InputError("the picture has no pixels.")
+    if image.format and getattr(image, "tile", None) and getattr(image, "fp", True) is None:
+        raise InputError("the picture's file was closed before its pixels were loaded.")
+    with _pillow():
+        return picture_rgb(ImageOps.exif_transpose(image), warn)
+
+
+def _read_heif(path: Path, warn: Warn) -> Image.Image:
+    with open_container(path) as container:
+        if not container.streams.video:
+            raise InputError(f"{DAMAGED}.")
+        frame = next(decode(container, container.streams.video[0], warn))[2]
+        image, turn = frame_rgb(frame, warn), display_turn(frame)
+    return image if turn is None else image.transpose(turn)

@@ -1,0 +1,56 @@
+"""What a file holds, found from its content."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal
+
+import av
+
+from h3.errors import InputError
+from h3.media.files import DAMAGED, open_container
+from h3.media.picture import is_animation, is_heif, open_picture
+from h3.media.streams import decode, sound_stream, video_stream
+
+IN_STEP = 0.1  # seconds; streams that start closer than this differ only by an encoder's lead-in
+
+
+@dataclass(frozen=True)
+class Contents:
+    kind: Literal["picture", "animation", "video", "sound"]
+    has_sound: bool = False
+    origin: Fraction = Fraction(0)  # where playing starts, in seconds on the file's own clock
+    seconds: float | None = None  # as the header states it
+
+
+def probe(path: Path) -> Contents:
+    """Reads no more than the headers and the first frame of each stream."""
+    with open_picture(path) as image:
+        if image is not None:
+            return Contents("animation" if is_animation(image) else "picture")
+    if is_heif(path):
+        return Contents("picture")
+    video, sound = _first_time(path, "video"), _first_time(path, "sound")
+    with open_container(path) as container:
+        seconds = container.duration / av.time_base if container.duration else None
+        stream = video_stream(container)
+        if stream is not None and stream.duration and stream.time_base:
+            seconds = float(stream.duration * stream.time_base)
+        has_sound = sound_stream(container) is not None
+    if video is not None:
+        origin = sound if sound is not None and sound < video - IN_STEP else video
+        return Contents("video", has_sound, origin, seconds)
+    if stream is not None:
+        raise InputError(f"{DAMAGED}: no frame of it can be decoded.")
+    if sound is None:
+        raise InputError("it holds no picture, video or sound that can be decoded.")
+    return Contents("sound", True, sound, seconds)
+
+
+def _first_time(path: Path, kind: Literal["video", "sound"]) -> Fraction | None:
+    with open_container(path) as container:
+        stream = video_stream(container) if kind == "video" else sound_stream(container)
+        # A track that cannot be decoded is reported when it is read: the user may be leaving it out.
+        if stream is None or (kind == "sound" and stream.codec_context is None):
+            return None
+        return next((time for time, _, _ in decode(container, stream, warn=lambda _: None)), None)

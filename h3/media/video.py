@@ -1,0 +1,162 @@
+"""Moving pictures of any rate and shape to frames at 24 fps, scaled as they are read."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from itertools import chain, groupby
+from pathlib import Path
+
+import numpy as np
+from av import VideoFrame
+from av.filter import Graph
+from PIL import Image
+
+from h3.errors import InputError
+from h3.geometry import FPS, Size
+from h3.media.colour import frame_rgb
+from h3.media.files import DAMAGED, Warn, open_container
+from h3.media.picture import animation_frames, open_picture
+from h3.media.probe import IN_STEP
+from h3.media.shape import SIDEWAYS, cover, display_turn, stretch
+from h3.media.streams import decode, video_stream
+
+_WORKERS = 4  # each holds a few copies of one frame at full size
+
+Timed = tuple[Fraction, Fraction, VideoFrame]
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One source frame. It is only converted if the 24 fps grid lands on it."""
+
+    start: float  # in 24ths of a second
+    end: float  # counts for the last shot only: the others stay until the next one
+    aspect: float  # width over height on screen
+    render: Callable[[int], Image.Image]  # takes the short side that is enough
+
+
+def array_shots(frames: np.ndarray, fps: float) -> Iterator[Shot]:
+    step, aspect = FPS / fps, frames.shape[2] / frames.shape[1]
+    for index, frame in enumerate(frames):
+        yield Shot(index * step, (index + 1) * step, aspect, partial(lambda array, _: Image.fromarray(array), frame))
+
+
+def animation_shots(path: Path, start: float, warn: Warn) -> Iterator[Shot]:
+    with open_picture(path) as image:
+        if image is None:
+            raise InputError(f"{DAMAGED}.")
+        clock = -1000 * start
+        for delay, picture in animation_frames(image, warn):
+            span = clock * FPS / 1000, (clock + delay) * FPS / 1000
+            yield Shot(*span, picture.width / picture.height, partial(lambda ready, _: ready, picture))
+            clock += delay
+
+
+def video_shots(path: Path, origin: Fraction, start: float, warn: Warn) -> Iterator[Shot]:
+    """From `start` seconds after `origin` on the file's clock."""
+    with open_container(path) as container:
+        stream = video_stream(container)
+        if stream is None:
+            raise InputError("it holds no video.")
+        rate = Fraction(stream.average_rate or stream.guessed_rate or FPS)
+        pixel = float(stream.sample_aspect_ratio or 1)
+
+        def position(time: Fraction) -> float:
+            # Containers round times, some to a millisecond. At a constant rate, count frames instead.
+            index = round((time - origin) * rate)
+            exact = abs(time - origin - index / rate) <= Fraction(1, 1000)
+            return (index * (FPS / float(rate)) if exact else float(time - origin) * FPS) - start * FPS
+
+        def render(frame: VideoFrame, enough: int) -> Image.Image:
+            image = frame_rgb(frame, warn, enough)
+            return image if turn is None else image.transpose(turn)
+
+        frames = decode(container, stream, warn, seek=origin + Fraction(start) if start else None)
+        if (first := next(frames, None)) is None:
+            return
+        turn = display_turn(first[2])
+        for time, duration, frame in _progressive(chain([first], frames), warn):
+            aspect = frame.width * pixel / frame.height
+            if turn in SIDEWAYS:
+                aspect = frame.height / (frame.width * pixel)
+            yield Shot(position(time), position(time + duration), aspect, partial(render, frame))
+
+
+def resample(
+    shots: Iterable[Shot], limit: int, size_for: Callable[[float], Size], warn: Warn
+) -> tuple[np.ndarray, bool]:
+    """At most `limit` frames, uint8 (T, H, W, 3) in the size for the first shot's aspect, and whether more follow."""
+    spans = _spans(shots, warn)
+    if (first := next(spans, None)) is None:
+        return np.empty((0, 0, 0, 3), np.uint8), False
+    aspect = first[0].aspect
+    size = size_for(aspect)
+    frames = np.empty((limit, size.height, size.width, 3), np.uint8)  # pages that stay unused cost nothing
+
+    def fill(shot: Shot, begin: int, end: int) -> None:
+        same_shape = math.isclose(shot.aspect, aspect, rel_tol=0.02)
+        if not same_shape:
+            warn("its shape changes part-way; later frames were cropped to the first one's.")
+        frames[begin:end] = (stretch if same_shape else cover)(shot.render(min(size.width, size.height)), size)
+
+    end = 0
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        pending: deque[Future[None]] = deque()
+        for shot, begin, end in chain([first], spans):
+            if begin < limit:
+                pending.append(pool.submit(fill, shot, begin, end))
+            if end > limit:
+                break
+            if len(pending) > _WORKERS:
+                pending.popleft().result()
+        for job in pending:
+            job.result()
+    return frames[:end], end > limit
+
+
+def _spans(shots: Iterable[Shot], warn: Warn) -> Iterator[tuple[Shot, int, int]]:
+    """Each shot that is seen, with its range of output frames. Rounds as FFmpeg's fps filter and diffusers do."""
+    held, filled = None, 0
+    for shot in shots:
+        if held is None and shot.start > IN_STEP * FPS:
+            warn(f"its picture starts {shot.start / FPS:.2f} s late; the first frame is held until then.")
+        if held is not None and (slot := math.floor(shot.start + 0.5)) > filled:
+            yield held, filled, slot
+            filled = slot
+        held = shot
+    if held is not None and (slot := math.floor(held.end + 0.5)) > filled:
+        yield held, filled, slot
+
+
+def _progressive(frames: Iterator[Timed], warn: Warn) -> Iterator[Timed]:
+    for (interlaced, *_), run in groupby(
+        frames, lambda timed: (timed[2].interlaced_frame, timed[2].width, timed[2].height, timed[2].format.name)
+    ):
+        if interlaced:
+            warn("it is interlaced, and was deinterlaced.")
+        yield from _deinterlace(run) if interlaced else run
+
+
+def _deinterlace(frames: Iterator[Timed]) -> Iterator[Timed]:
+    first = next(frames)
+    graph, sample = Graph(), first[2]
+    source = graph.add(
+        "buffer",
+        video_size=f"{sample.width}x{sample.height}",
+        pix_fmt=sample.format.name,
+        time_base="1/1",
+        colorspace=str(sample.colorspace),
+        range=str(sample.color_range),
+    )
+    graph.link_nodes(source, graph.add("bwdif", mode="send_frame"), graph.add("buffersink")).configure()
+    times: deque[tuple[Fraction, Fraction]] = deque()  # the filter looks one frame ahead
+    for timed in chain([first], frames, [None]):
+        graph.vpush(timed[2] if timed else None)
+        if timed:
+            times.append(timed[:2])
+        while len(times) > (1 if timed else 0):
+            yield *times.popleft(), graph.vpull()
