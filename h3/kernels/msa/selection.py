@@ -1,0 +1,166 @@
+"""Index scores and an exact top-k of the blocks.
+
+Scoring is split along the keys into lanes: lane l takes blocks l, l + lanes, ... and also records its best block, its
+champion. The k best blocks can only lie in the lanes of the k best champions, so top-k ranks the champions and then
+reads just those lanes. That is cheap enough for every attention program to repeat, which saves a launch.
+A column is one row's index head; all the columns of a decode step share one pass over the index keys.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
+
+LANES = 128
+T = dict(stages=4, warps=4, tma=False, early=True, pdl=True, topk=0, awarps=4, parts=1, fuse=True, cwarps=4, mwarps=4, aearly=True)
+_LOWEST = tl.constexpr(-(2**63) + 1)
+
+
+class Scores(NamedTuple):
+    blocks: Tensor  # fp32 (columns, lanes, depth), written up to the last row's block
+    champions: Tensor  # int64 (columns, lanes), as `_pack` makes them
+
+
+def overlaps_launches(x: Tensor) -> bool:
+    """Whether a kernel may start while the one before it runs, and wait for it on the chip (Hopper and later)."""
+    return T["pdl"] and x.is_cuda and torch.cuda.get_device_capability(x.device)[0] >= 9
+
+
+@triton.jit
+def _pack(score, block):
+    """A key that orders by score, then by the earlier block, so that no two are equal."""
+    bits = score.to(tl.int32, bitcast=True)
+    return ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.int64) << 32) | (0x7FFFFFFF - block).to(tl.int64)
+
+
+@triton.jit
+def _block_of(key):
+    return 0x7FFFFFFF - key.to(tl.int32)
+
+
+@triton.jit(do_not_specialize=["columns"])
+def _score(
+    queries, index_keys, start, scores, champions, columns, capacity,
+    GROUPS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr, LOCAL: tl.constexpr,
+    LANES: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr, OVERLAP: tl.constexpr, TMA: tl.constexpr,
+):  # fmt: skip
+    if OVERLAP:
+        gdc_launch_dependents()
+    lane = tl.program_id(0)
+    column = tl.program_id(1) * TILE + tl.arange(0, TILE)
+    real = column < columns
+    dim, token = tl.arange(0, DIM), tl.arange(0, BLOCK)
+    first = tl.load(start).to(tl.int32)
+    query = tl.load(queries + column[None, :] * DIM + dim[:, None], mask=real[None, :], other=0.0)
+    position = tl.minimum(first + column // GROUPS, capacity - 1)
+    last = tl.minimum(first + (tl.minimum((tl.program_id(1) + 1) * TILE, columns) - 1) // GROUPS, capacity - 1)
+
+    champion = _pack(tl.full((TILE,), -float("inf"), tl.float32), lane)
+    for block in range(lane, last // BLOCK + 1, LANES):
+        if TMA:
+            keys = index_keys.load([block * BLOCK, 0])
+        else:
+            keys = tl.load(index_keys + block * BLOCK * DIM + token[:, None] * DIM + dim, eviction_policy="evict_first")
+        # Only a row's own block holds keys after it, and that block is forced in, so no key needs a mask.
+        score = tl.max(tl.dot(keys, query, input_precision="ieee"), 0)
+        age = position // BLOCK - block
+        score = tl.where(age < 0, -float("inf"), tl.where(age < LOCAL, float("inf"), score))
+        tl.store(scores + (column * LANES + lane) * DEPTH + block // LANES, score, mask=real)
+        champion = tl.maximum(champion, _pack(score, block))
+    tl.store(champions + column * LANES + lane, champion, mask=real)
+
+
+@triton.jit
+def top_blocks(
+    scores, champions, column, own,
+    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, ALGO: tl.constexpr,
+):  # fmt: skip
+    """The best TOP blocks up to block `own`, as a vector of SLOTS with -1 in unused slots."""
+    slot = tl.arange(0, SLOTS)
+    best = tl.load(champions + column * LANES + tl.arange(0, LANES))
+    if ALGO == 0:
+        rank = tl.sum((best[:, None] > best[None, :]).to(tl.int32), 0)
+        chosen = tl.sum(tl.where(rank[None, :] == slot[:, None], best[None, :], 0), 1)
+    elif ALGO == 1:
+        chosen = tl.topk(best, SLOTS)
+    else:
+        # Rank within runs of 32, keep each run's best, and rank those.
+        runs = tl.reshape(best, (LANES // 32, 32))
+        rank = tl.sum((runs[:, :, None] > runs[:, None, :]).to(tl.int32), 1)
+        source = tl.sum(tl.where(rank[:, :, None] == slot[None, None, :], tl.arange(0, 32)[None, :, None], 0), 1)
+        kept = tl.reshape(tl.gather(runs, source, 1), (LANES // 32 * SLOTS,))
+        rank2 = tl.sum((kept[:, None] > kept[None, :]).to(tl.int32), 0)
+        chosen = tl.sum(tl.where(rank2[:, None] == slot[None, :], kept[:, None], 0), 0)
+    if DEPTH > 1:
+        lane, depth = _block_of(chosen)[:, None] % LANES, tl.arange(0, DEPTH)[None, :]
+        block = depth * LANES + lane
+        score = tl.load(scores + (column * LANES + lane) * DEPTH + depth, mask=block <= own, other=-float("inf"))
+        others = _pack(score, block)
+        others = tl.where(others < chosen[:, None], others, _LOWEST)
+        # A lane's runner-up may beat another lane's champion: about once a call, when the scores are independent.
+        challenger = tl.max(others)
+        weakest = tl.min(tl.where(slot < TOP, chosen, -_LOWEST))
+        while challenger > weakest:
+            chosen = tl.where(chosen == weakest, challenger, chosen)
+            challenger = tl.max(tl.where(others < challenger, others, _LOWEST))
+            weakest = tl.min(tl.where(slot < TOP, chosen, -_LOWEST))
+    blocks = _block_of(chosen)
+    return tl.where((slot < TOP) & (blocks <= own), blocks, -1)
+
+
+@triton.jit
+def _choose(
+    scores, champions, start, out, capacity,
+    GROUPS: tl.constexpr, BLOCK: tl.constexpr,
+    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, ALGO: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
+    column, slot = tl.program_id(0), tl.arange(0, SLOTS)
+    own = tl.minimum(tl.load(start).to(tl.int32) + column // GROUPS, capacity - 1) // BLOCK
+    if OVERLAP:
+        gdc_launch_dependents()
+        gdc_wait()
+    blocks = top_blocks(scores, champions, column, own, TOP, SLOTS, LANES, DEPTH, ALGO)
+    tl.store(out + column * TOP + slot, blocks, mask=slot < TOP)
+
+
+def score_blocks(index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity) -> Scores:
+    rows, groups, dim = index_queries.shape
+    columns, blocks = rows * groups, cache.capacity // sparsity.block
+    lanes = triton.next_power_of_2(max(min(LANES, blocks), sparsity.top))
+    depth = triton.next_power_of_2(triton.cdiv(blocks, lanes))
+    scores = Scores(
+        start.new_empty((columns, lanes, depth), dtype=torch.float32),
+        start.new_empty((columns, lanes), dtype=torch.int64),
+    )
+    tile = max(16, triton.next_power_of_2(columns)) if rows <= DECODE_ROWS else 64
+    keys = TensorDescriptor.from_tensor(cache.index_keys, [sparsity.block, dim]) if T["tma"] else cache.index_keys
+    _score[lanes, triton.cdiv(columns, tile)](
+        index_queries, keys, start, *scores, columns, cache.capacity,
+        groups, dim, sparsity.block, sparsity.local, lanes, depth, tile, overlaps_launches(start) and T["early"], T["tma"],
+        num_stages=T["stages"] if rows <= DECODE_ROWS and index_queries.itemsize == 2 else 2, num_warps=T["warps"],
+    )  # fmt: skip
+    return scores
+
+
+def top_constants(scores: Scores, sparsity: Sparsity) -> dict[str, Any]:
+    """The compile-time arguments of `top_blocks`."""
+    _, lanes, depth = scores.blocks.shape
+    return {"TOP": sparsity.top, "SLOTS": triton.next_power_of_2(sparsity.top), "LANES": lanes, "DEPTH": depth, "ALGO": T["topk"]}
+
+
+def choose_blocks(index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity) -> Tensor:
+    rows, groups, _ = index_queries.shape
+    scores = score_blocks(index_queries, cache, start, sparsity)
+    out = start.new_empty((rows, groups, sparsity.top), dtype=torch.int32)
+    overlap = overlaps_launches(start)
+    _choose[(rows * groups,)](
+        *scores, start, out, cache.capacity, groups, sparsity.block, **top_constants(scores, sparsity),
+        OVERLAP=overlap, launch_pdl=overlap, num_warps=T["cwarps"],
+    )
+    return out
