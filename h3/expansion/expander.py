@@ -1,0 +1,111 @@
+"""Ask, check, repair, and fall back to the template."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from h3.config.expansion import ExpansionSettings
+from h3.errors import InputError
+from h3.events import Monitor
+from h3.expansion import instructions
+from h3.expansion.brief import Brief, prompt_context
+from h3.expansion.chat import Chat, Message
+from h3.expansion.endpoint import Endpoint
+from h3.expansion.judge import accept
+from h3.expansion.reading import Unusable
+from h3.expansion.template import template
+from h3.inputs.types import Inputs
+from h3.prompt import check, is_structured
+from h3.prompt.format import LABEL
+from h3.request import MAX_PROMPT_CHARACTERS
+
+logger = logging.getLogger(__name__)
+
+REPAIRS = 2
+MOST_PROBLEMS = 8  # named at once, to a model or a user
+
+Source = Literal["model", "repaired", "template", "passthrough"]
+
+
+@dataclass(frozen=True)
+class Expansion:
+    prompt: str
+    source: Source
+    warnings: tuple[str, ...] = ()  # for the caller to show
+
+
+class Expander:
+    """Cheap to make: a model in this process is loaded by the first prompt that needs it."""
+
+    def __init__(self, settings: ExpansionSettings) -> None:
+        self.settings = settings
+        self._chat: Chat | None = None
+
+    def expand(self, prompt: str, inputs: Inputs, *, seed: int, monitor: Monitor) -> Expansion:
+        """A model that cannot be loaded or reached raises. One that answers badly gives the template."""
+        with monitor.stage("expand", 1) as advance:
+            if is_structured(prompt):
+                errors = [found for found in check(prompt, prompt_context(inputs)) if found.severity == "error"]
+                warnings = (f"Prompt, line {error.line}: {error.message}" for error in errors[:MOST_PROBLEMS])
+                expansion = Expansion(prompt, "passthrough", tuple(warnings))
+            else:
+                expansion = self._write(Brief.of(prompt, inputs), seed, partial(advance, 0))
+            advance(1)
+        return expansion
+
+    def release(self) -> None:
+        """Free the model's memory. The next prompt loads it again."""
+        if self._chat:
+            self._chat.release()
+        self._chat = None
+
+    def _write(self, brief: Brief, seed: int, pulse: Callable[[], None]) -> Expansion:
+        fallback, warnings = template(brief), _unknown_files(brief)
+        if len(fallback) > MAX_PROMPT_CHARACTERS:
+            raise InputError(
+                f"The prompt is too long to expand: it would be over {MAX_PROMPT_CHARACTERS:,} characters."
+            )
+        if not self.settings.model:
+            warnings.append("No language model is set for expansion, so a template holds your words as they are.")
+            return Expansion(fallback, "template", tuple(warnings))
+
+        opening = [*instructions.lesson(brief.mode == "ref2va"), instructions.task(brief, vision=self.settings.vision)]
+        messages = opening
+        for attempt in range(1 + REPAIRS):
+            reply = self._connect().reply(messages, seed + attempt, pulse)
+            try:
+                prompt = accept(reply, brief)
+            except Unusable as unusable:
+                problems = unusable.problems[:MOST_PROBLEMS]
+                logger.info("Expansion attempt %d was not usable: %s", attempt + 1, unusable)
+                # Only the latest attempt is kept, and not one that ran on, so the conversation stays short.
+                answer = reply.answer if reply.finished else ""
+                messages = [*opening, Message("assistant", answer or "..."), instructions.correction(problems)]
+                continue
+            if opening[-1].pictures and not reply.saw:
+                warnings.append(f"{self.settings.model} takes no pictures, so it wrote the prompt without seeing them.")
+            return Expansion(prompt, "repaired" if attempt else "model", tuple(warnings))
+        warnings.append(
+            f"{self.settings.model} wrote no usable prompt in {1 + REPAIRS} tries, so a template holds your words as "
+            f"they are. It was last told: {problems[0]}"
+        )
+        return Expansion(fallback, "template", tuple(warnings))
+
+    def _connect(self) -> Chat:
+        if self._chat is None:
+            if self.settings.url:
+                self._chat = Endpoint(self.settings)
+            else:
+                from h3.expansion.local import LocalModel  # brings torch
+
+                self._chat = LocalModel(self.settings)
+        return self._chat
+
+
+def _unknown_files(brief: Brief) -> list[str]:
+    named = dict.fromkeys(match[0] for match in LABEL.finditer(brief.words) if match[1] != "Subject")
+    return [
+        f"The prompt names {label}, but there is no such input." for label in named if label not in brief.inputs.labels
+    ]

@@ -1,0 +1,56 @@
+"""Decides whether a model's reply makes a prompt that is valid and is about what was asked."""
+
+import re
+
+from h3.expansion.brief import Brief
+from h3.expansion.chat import Reply
+from h3.expansion.instructions import lesson
+from h3.expansion.reading import Unusable, read_script
+from h3.expansion.script import Script, compose
+from h3.prompt import check
+from h3.request import MAX_PROMPT_CHARACTERS
+
+MOST_COPIED = 0.25  # of the script's five-word runs, found in the rules or the example
+LEAST_KEPT = 0.25  # of an English request's longer words, found in the script
+FEWEST_WORDS = 20
+
+
+def accept(reply: Reply, brief: Brief) -> str:
+    """The prompt. Raises Unusable with what the model should put right."""
+    if not reply.finished:
+        raise Unusable(["The reply ran past the token limit. Write less."])
+    script = read_script(reply.answer, brief)
+    prompt = compose(script, brief)
+    if len(prompt) > MAX_PROMPT_CHARACTERS:
+        raise Unusable(["The script is far too long."])
+    errors = [found.message for found in check(prompt, brief.context) if found.severity == "error"]
+    if problems := [*_strays(script, brief), *errors]:
+        raise Unusable(list(dict.fromkeys(problems)))
+    return prompt
+
+
+def _strays(script: Script, brief: Brief) -> list[str]:
+    """A weak model's well-formed script for some other clip would be worse than the template."""
+    shots = " ".join(take.text for take in script.takes)
+    taught = _runs(" ".join(message.text for message in lesson(brief.mode == "ref2va"))) - _runs(brief.words)
+    if len(shots.split()) < FEWEST_WORDS:
+        return ["Describe the shots in much more detail."]
+    if len(_runs(shots) & taught) > MOST_COPIED * len(_runs(shots)):
+        return ["The shots copy the rules or the example. Describe the request instead."]
+    asked, written = brief.words, " ".join([script.style, shots, *(entry.what for entry in script.entries)])
+    for quote in brief.quotes:
+        asked = asked.replace(quote.words, " ")
+    # A request in another language is translated, so its words cannot be looked for.
+    english = re.search(r"(?i)\b(?:the|with|and|says)\b|\ba \w+ \w+ing\b", asked)
+    if english and len(_stems(asked) & _stems(written)) < int(LEAST_KEPT * len(_stems(asked)) + 0.25):
+        return ["The shots leave out most of what the request asks for."]
+    return []
+
+
+def _runs(text: str) -> set[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.lower())
+    return {tuple(words[start : start + 5]) for start in range(len(words) - 4)}
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:4] for word in re.findall(r"[a-z]{4,}", text.lower())} - {"with", "says", "that", "from", "then"}
