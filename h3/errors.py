@@ -29,3 +29,8 @@ class DecodeError(H3Error):
     def __init__(self, message: str, latents: Path) -> None:
         super().__init__(message)
         self.latents = latents
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's exception, fit to quote in one of ours."""
+    return " ".join(str(error).split())[:400] or type(error).__name__

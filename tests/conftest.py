@@ -30,3 +30,11 @@ def reference_data():
     if not folder.is_dir():
         pytest.skip("the released configs and samples are absent; set H3_REFERENCE_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A small random model in the diffusers layout. Copy it before changing it."""
+    from tests.support.checkpoints import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("checkpoint"))

@@ -1,0 +1,44 @@
+"""The `h3` command. Exit status 2 means bad input, and 1 a job that failed."""
+
+import logging
+import sys
+
+import typer
+
+from h3.cli.bench import bench
+from h3.cli.generate import decode, generate
+from h3.cli.inspect import inspect
+from h3.errors import H3Error, InputError
+
+
+class _Stderr(logging.Handler):
+    """Looks standard error up each time, because the progress bars swap it to keep lines above them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        print(prefix + self.format(record), file=sys.stderr)
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Video with stereo sound from MiniMax-H3.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for command in (generate, inspect, decode, bench):
+        app.command()(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log, handler = logging.getLogger("h3"), _Stderr()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        build_app()(arguments, prog_name="h3")
+    except H3Error as error:
+        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        log.removeHandler(handler)

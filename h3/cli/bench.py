@@ -1,0 +1,43 @@
+"""h3 bench."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from importlib import import_module
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from h3.errors import InputError
+
+NAMES = ("forward", "decode", "accuracy", "clip", "attention", "m3", "expansion")
+_CPU_TOO = ("expansion",)
+
+
+def bench(
+    name: Annotated[str, Argument(help=f"One of: {', '.join(NAMES)}.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Measure a published figure, beside its baseline."""
+    if name not in NAMES:
+        raise InputError(f"Unknown benchmark {name!r}. Choose from {', '.join(NAMES)}.")
+
+    import torch
+
+    if not torch.cuda.is_available() and name not in _CPU_TOO:
+        raise InputError(f"The {name} benchmark needs a CUDA GPU.")
+    with torch.no_grad(), redirect_stdout(sys.stderr):
+        figures = import_module(f"h3.bench.{name.replace('-', '_')}").run()
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+    report = {"benchmark": name, "device": device, "torch": str(torch.__version__), **figures}
+    print(json.dumps(report, indent=2) if as_json else "\n".join(_outline(report)))
+
+
+def _outline(figures: dict[str, Any], indent: str = "") -> Iterator[str]:
+    for key, value in figures.items():
+        if isinstance(value, dict):
+            yield f"{indent}{key}:"
+            yield from _outline(value, indent + "  ")
+        else:
+            yield f"{indent}{key}: {value:.4g}" if isinstance(value, float) else f"{indent}{key}: {value}"

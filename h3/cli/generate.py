@@ -1,0 +1,75 @@
+"""h3 generate and h3 decode."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from h3.cli.options import Config, Device, Preset, RequestFlags, request_flags
+from h3.cli.progress import show_progress
+from h3.config.presets import load_settings
+from h3.config.settings import Settings
+from h3.model_configs import RELEASED
+
+if TYPE_CHECKING:
+    from h3.clip import Clip
+
+_Model = Annotated[
+    str | None, Option(envvar="H3_MODEL", help=f'A Hub id, a folder, or "demo". The default is {RELEASED}.')
+]
+
+
+@request_flags
+def generate(
+    flags: RequestFlags,
+    output: Annotated[Path, Option("--output", "-o", help="The MP4 to write.")] = Path("out.mp4"),
+    model: _Model = None,
+    preset: Preset = None,
+    config: Config = None,
+    attention: Annotated[str | None, Option(help="The attention back end. The default is auto.")] = None,
+    device: Device = None,
+    again: Annotated[Path | None, Option("--from", help="Take all that is not given from this MP4 of h3's.")] = None,
+) -> None:
+    """Make one clip."""
+    from h3.media import check_output
+    from h3.record import Record
+
+    overrides: dict[str, Any] = {"attention": {"backend": attention}} if attention else {}
+    if again:
+        record = Record.read(again)
+        request, model = record.to_request(**flags.given()), model or record.model
+        settings = load_settings(preset or Settings(**record.settings), config, **overrides)
+    else:
+        request, settings = flags.request(), load_settings(preset, config, **overrides)
+    check_output(output)
+
+    from h3.pipeline import Pipeline
+
+    pipeline = Pipeline.from_pretrained(model or RELEASED, settings, device=device)
+    with show_progress() as on_progress:
+        clip = pipeline.generate(request, output=output, on_progress=on_progress)
+    _report(clip, output)
+
+
+def decode(
+    latents: Annotated[Path, Argument(help="The .latents.safetensors file that a failed decode left.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="The default is the first run's name.")] = None,
+    model: Annotated[str | None, Option(help="The default is the model that sampled the latents.")] = None,
+    device: Device = None,
+) -> None:
+    """Finish a clip from its kept latents."""
+    from h3.latents import Latents
+    from h3.pipeline import Pipeline
+
+    kept = Latents.load(latents)
+    output = output or latents.with_name(latents.stem.removesuffix(".latents") + ".mp4")
+    dtype = kept.record.settings.get("dtype", "auto")
+    pipeline = Pipeline.from_pretrained(model or kept.record.model, device=device, dtype=dtype)
+    with show_progress() as on_progress:
+        clip = pipeline.decode(kept, output=output, on_progress=on_progress)
+    _report(clip, output)
+
+
+def _report(clip: "Clip", output: Path) -> None:
+    record = clip.record
+    print(f"{output}: {record.width}x{record.height}, {clip.seconds:.2f} s, seed {clip.seed}")

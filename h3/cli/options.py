@@ -1,0 +1,80 @@
+"""Flags that several commands share."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from h3.errors import InputError
+from h3.request import Request
+
+Model = Annotated[str, Option(envvar="H3_MODEL", help='A Hub id, a folder, or "demo".')]
+Preset = Annotated[str | None, Option(help="exact (the default), fast or fastest.")]
+Config = Annotated[Path | None, Option(help="A TOML file of settings, laid over the preset.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. The default is a GPU if there is one.")]
+
+
+def _flag(*names: str, help: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Request", show_default=False)
+
+
+@dataclass(frozen=True)
+class RequestFlags:
+    """The fields of Request. None means that the flag was not given."""
+
+    prompt: Annotated[str | None, Argument(help="What the clip shows and how it sounds.", show_default=False)] = None
+    prompt_file: Annotated[Path | None, _flag(help="Read the prompt from a UTF-8 file; - is standard input.")] = None
+    first_frame: Annotated[str | None, _flag(help="A picture to start on.")] = None
+    last_frame: Annotated[str | None, _flag(help="A picture to end on.")] = None
+    references: Annotated[list[str] | None, _flag("--ref", help="A picture, video or sound. Repeats.")] = None
+    seconds: Annotated[float | None, _flag(help="4 to 15; the default is 5.")] = None
+    aspect: Annotated[str | None, _flag(help="Such as 9:16. The default follows the keyframe, else 16:9.")] = None
+    short_edge: Annotated[int | None, _flag(help="In pixels. The default is the model's, 768.")] = None
+    width: Annotated[int | None, _flag(help="An explicit canvas, in multiples of 32.")] = None
+    height: Annotated[int | None, _flag(help="Goes with --width.")] = None
+    reference_short_edge: Annotated[str | None, _flag(help='In pixels (2048), or "match" the canvas.')] = None
+    steps: Annotated[int | None, _flag(help="Forward passes. The default is the preset's.")] = None
+    seed: Annotated[int | None, _flag(help="The default is drawn, and reported.")] = None
+    loras: Annotated[list[str] | None, _flag("--lora", help="FILE or FILE:SCALE. Repeats.")] = None
+    expand: Annotated[bool | None, _flag("--expand", help="Rewrite the prompt with a language model first.")] = None
+
+    def given(self) -> dict[str, Any]:
+        """The flags that were given, as Request's fields."""
+        fields = {name: value for name, value in vars(self).items() if value is not None and value != []}
+        if path := fields.pop("prompt_file", None):
+            if "prompt" in fields:
+                raise InputError("Give a prompt or --prompt-file, not both.")
+            fields["prompt"] = read_text(path)
+        return fields
+
+    def request(self) -> Request:
+        return Request(**self.given())
+
+
+def request_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer every field of RequestFlags in place of the command's first parameter, which receives them."""
+    shared = list(inspect.signature(RequestFlags).parameters.values())
+    own = list(inspect.signature(command).parameters.values())[1:]
+    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared + own]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        command(RequestFlags(**{parameter.name: values.pop(parameter.name) for parameter in shared}), **values)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def read_text(path: Path) -> str:
+    try:
+        return (sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()).decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,0 +1,91 @@
+"""From a prompt and its media to the rows that the DiT is given. The three tasks differ only here."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from h3.encoders import text
+from h3.errors import NonFiniteError
+from h3.events import Monitor
+from h3.geometry import Geometry, Size
+from h3.inputs import Inputs, Item
+from h3.layout import Given, Layout, build_layout
+from h3.models import Models
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """One keyframe or reference through the VAEs."""
+
+    given: Given
+    video: Tensor | None  # float32 (channels, t, h, w)
+    audio: Tensor | None  # float32 (2, latents, channels)
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioning:
+    """On the CPU, and the same for every seed."""
+
+    text: Tensor  # (text rows, text_dim)
+    text_kinds: Tensor  # int64 (text rows,)
+    media: tuple[Encoded, ...] = ()
+
+    def layout(self, geometry: Geometry, canvas: Size, frames: int) -> Layout:
+        grid = geometry.grid(canvas, geometry.latent_frames(frames))
+        given = [encoded.given for encoded in self.media]
+        return build_layout(self.text_kinds, given, grid, geometry.audio_latents(frames), geometry.patch)
+
+
+class Conditioner:
+    """Remembers the last job: a new seed reuses everything, and a new prompt reuses the encoded media."""
+
+    def __init__(self, models: Models) -> None:
+        self._models = models
+        self._media: dict[bytes, Encoded] = {}
+        self._last: tuple[tuple[str, list[bytes]], Conditioning] | None = None
+
+    def __call__(self, prompt: str, inputs: Inputs, monitor: Monitor) -> Conditioning:
+        digests = [_digest(item) for item in inputs.items]
+        if self._last and self._last[0] == (prompt, digests):
+            return self._last[1]
+
+        models = self._models
+        with monitor.stage("encode", text.LAYERS + len(digests)) as advance:
+            tokens = models.tokeniser(prompt, inputs.items)
+            rows = _finite(models.text_encoder.encode(tokens, models.tensors["text_encoder"], advance), "the prompt")
+            self._media = {digest: self._media[digest] for digest in digests if digest in self._media}
+            for digest, item in zip(digests, inputs.items, strict=True):
+                self._media[digest] = self._media.get(digest) or self._encode(item)
+                advance(1)
+        self._last = (prompt, digests), Conditioning(rows, tokens.kinds, tuple(self._media[d] for d in digests))
+        return self._last[1]
+
+    def _encode(self, item: Item) -> Encoded:
+        models, geometry = self._models, self._models.configs.geometry
+        video = audio = grid = None
+        if item.frames is not None:
+            chunks = max(1, (len(item.frames) - geometry.chunk_latents) // geometry.chunk_frames)
+            frames = item.frames[: chunks * geometry.chunk_frames + geometry.chunk_latents]
+            video = _finite(models.video_vae.encode(frames, models.tensors["vae"]), item.name)
+            grid = geometry.grid(Size(frames.shape[2], frames.shape[1]), video.shape[1])
+        if item.samples is not None:
+            audio = _finite(models.audio_vae.encode(item.samples, models.tensors["audio_vae"]), item.name)
+        return Encoded(Given(item.role, grid, 0 if audio is None else audio.shape[1]), video, audio)
+
+
+def _digest(item: Item) -> bytes:
+    """By content, because a file can change under its name."""
+    digest = hashlib.sha256(item.role.encode())
+    for array in (item.frames, item.samples):
+        if array is not None:
+            digest.update(str(array.shape).encode())
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()
+
+
+def _finite(values: Tensor, source: str) -> Tensor:
+    if not values.isfinite().all():
+        raise NonFiniteError(f"Encoding {source} gave NaN or infinity. The model's files may be damaged.")
+    return values

@@ -1,0 +1,11 @@
+"""How ranks share a job."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from h3.checked import Checked
+
+
+class ParallelSettings(Checked):
+    groups: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"  # head groups in flight; 0 is sequential

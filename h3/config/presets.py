@@ -1,0 +1,69 @@
+"""Settings from a preset, a user's TOML file and overrides, each laid over the one before."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from h3.config.settings import Settings
+from h3.errors import InputError
+
+FORMAT = 1
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _folder().glob("*.toml"))
+
+
+def load_settings(
+    preset: str | Settings | None = None, config: str | os.PathLike[str] | None = None, **overrides: Any
+) -> Settings:
+    """`preset`, a name or ready Settings, wins over the one that the file `config` names. With neither it is exact."""
+    own = _read(Path(config)) if config is not None else {}
+    named = own.pop("preset", "exact")
+    fields = overlay(preset.model_dump() if isinstance(preset, Settings) else _preset(preset or named), own)
+    try:
+        Settings(**fields)
+    except InputError as error:
+        raise InputError(f"{config}: {error}") from None
+    return Settings(**overlay(fields, overrides))
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge tables key by key. TOML has no null, so `false` removes a table such as `cache`."""
+    merged = dict(base)
+    for key, value in top.items():
+        if isinstance(value, Mapping):
+            merged[key] = overlay(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
+        elif value is False and key in ("cache", "sparse"):
+            merged.pop(key, None)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _folder() -> Path:
+    """configs/ lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def _preset(name: str) -> dict[str, Any]:
+    if name not in preset_names():
+        raise InputError(f"Unknown preset {name!r}. Choose from {', '.join(preset_names())}.")
+    fields = _read(_folder() / f"{name}.toml")
+    parent = fields.pop("preset", None)
+    return overlay(_preset(parent), fields) if parent else fields
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        fields = tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+    if (version := fields.pop("format", FORMAT)) != FORMAT:
+        raise InputError(f"{path} has format {version!r}, and this release of h3 reads format {FORMAT}.")
+    return fields

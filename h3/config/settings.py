@@ -1,0 +1,48 @@
+"""How clips are made, as opposed to what they show. docs/settings.md explains each field."""
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from h3.checked import Checked
+from h3.config.attention import AttentionSettings
+from h3.config.expansion import ExpansionSettings
+from h3.config.parallel import ParallelSettings
+
+
+class CacheSettings(Checked):
+    threshold: float = Field(0.08, gt=0)  # skip while the first block's effect has changed by less than this share
+    warmup: float = Field(0.2, ge=0, le=1)  # the share of steps, from the first, that always run in full
+    max_skips: int = Field(2, ge=1)  # in a row
+
+
+class Mp4Settings(Checked):
+    crf: int = Field(18, ge=1, le=51)
+    preset: Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower"] = "veryfast"
+
+
+class Settings(Checked):
+    steps: int = Field(50, ge=1, le=1000)
+    video_shift: float | None = Field(None, ge=0.01, le=100)  # None: the checkpoint's
+    audio_shift: float | None = Field(None, ge=0.01, le=100)
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    kernels: Literal["auto", "triton", "torch"] = "auto"
+    fp8: bool = False
+    attention: AttentionSettings = AttentionSettings()
+    cache: CacheSettings | None = None
+    mp4: Mp4Settings = Mp4Settings()
+    parallel: ParallelSettings = ParallelSettings()
+    expansion: ExpansionSettings = ExpansionSettings()
+
+    @property
+    def approximations(self) -> list[str]:
+        """Names, for the log and the MP4, of whatever departs from the model's own maths."""
+        fp8 = ["FP8 linear layers"] if self.fp8 else []
+        return fp8 + self.attention.approximations + (["step cache"] if self.cache else [])
+
+    @field_validator("dtype", mode="before")
+    @classmethod
+    def _not_half(cls, dtype: object) -> object:
+        if dtype in ("float16", "fp16", "half"):
+            raise ValueError("float16 ends at 65,504 and the model's activations pass a million. Use bfloat16.")
+        return dtype

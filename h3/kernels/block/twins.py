@@ -1,0 +1,58 @@
+"""The block operations in plain torch: their definition, and what runs on a CPU. All compute in float32."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import rms_norm, silu
+
+from h3.kernels.block.operands import FP8, FP8_MAX, MIN_PEAK, Fp8Rows, Modulation, Residual, Rope, Rows
+
+
+def quantise(x: Tensor) -> Fp8Rows:
+    """FP8 with one scale a row, which puts the row's largest value at the top of the range."""
+    scales = x.abs().amax(dim=1, keepdim=True).float().clamp_min(MIN_PEAK) / FP8_MAX
+    return Fp8Rows((x / scales).clamp_(-FP8_MAX, FP8_MAX).to(FP8), scales)
+
+
+def add_norm(
+    x: Tensor,
+    residual: Residual | None,
+    gain: Tensor,
+    modulation: Modulation | None,
+    slots: Tensor | None,
+    eps: float,
+    dtype: torch.dtype,
+) -> Rows:
+    """Add the gated residual to `x` (rows, width) in place, and return its modulated RMS norm as `dtype`.
+
+    `slots`, int32 (rows,), picks each row's gate, shift and scale; None means slot 0.
+    """
+    pick = slice(0, 1) if slots is None else slots
+    if residual:
+        x.copy_(x.float() + residual.gate[pick].float() * residual.update)
+    out = rms_norm(x.float(), x.shape[1:], gain.float(), eps)
+    if modulation:
+        out = out * (1 + modulation.scale[pick].float()) + modulation.shift[pick]
+    return quantise(out) if dtype == FP8 else out.to(dtype)
+
+
+def norm_rope(qkv: Tensor, gains: Tensor | None, rope: Rope, eps: float, out: Tensor) -> None:
+    """RMS-normalise and rotate each head of Q and K.
+
+    `qkv` is (rows, 3, heads, dim) and `gains` (2, dim). `out` is (rows, 3, heads, dim), or (rows, 2, heads, dim) to
+    leave V uncopied. Both may have any strides before the last axis.
+    """
+    x = rms_norm(qkv[:, :2].float(), qkv.shape[-1:], None, eps)
+    if gains is not None:
+        x = x * gains[:, None]
+    first, second, still = x.tensor_split([rope.pairs, 2 * rope.pairs], dim=-1)
+    cos, sin = (table.repeat(len(x) // max(len(table), 1), 1)[:, None, None] for table in (rope.cos, rope.sin))
+    out[:, :2] = x * cos + torch.cat([second, first, still], dim=-1) * sin
+    if out.shape[1] == 3:
+        out[:, 2] = qkv[:, 2]
+
+
+def swiglu(x: Tensor, dtype: torch.dtype) -> Rows:
+    """The first half of each row times SiLU of the second."""
+    value, gate = x.float().chunk(2, dim=1)
+    out = value * silu(gate)
+    return quantise(out) if dtype == FP8 else out.to(dtype)

@@ -1,0 +1,1 @@
+"""Several ranks on one job. One GPU is a world of one."""

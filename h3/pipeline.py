@@ -1,0 +1,217 @@
+"""Load once, generate many."""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from h3.attention import plan_attention
+from h3.clip import Clip
+from h3.conditioning import Conditioner
+from h3.config.presets import load_settings
+from h3.config.settings import Settings
+from h3.decode import decode
+from h3.denoise import OnEstimate, denoise
+from h3.errors import Cancelled, DecodeError, InputError, one_line
+from h3.events import Flag, Monitor, Progress
+from h3.expansion import Expander
+from h3.geometry import Size
+from h3.job import plan_job
+from h3.latents import Latents
+from h3.media import check_output
+from h3.model_configs import DEMO, RELEASED, find_model
+from h3.models import Models
+from h3.parallel.world import World
+from h3.record import Record, request_json, settings_json
+from h3.request import Request
+from h3.weights.checkpoint import open_files, open_seeded
+
+log = logging.getLogger(__name__)
+
+AnyPath = str | os.PathLike[str]
+
+
+class Pipeline:
+    """One job at a time. `settings` may be replaced between jobs, apart from its dtype and kernels."""
+
+    def __init__(self, models: Models, settings: Settings, world: World | None = None) -> None:
+        self.models, self.settings, self.world = models, settings, world or World()
+        self._conditioner = Conditioner(models)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: AnyPath = RELEASED,
+        preset: str | Settings | None = None,
+        *,
+        config: AnyPath | None = None,
+        device: str | torch.device | None = None,
+        world: World | None = None,
+        **overrides: Any,
+    ) -> "Pipeline":
+        """`model` is a Hub id, a folder or "demo". Weights are fetched and read when a job first needs them."""
+        settings, device = load_settings(preset, config, **overrides), _choose_device(device)
+        configs = find_model(model)
+        if configs.name == DEMO:
+            log.warning("The demo model's weights are random: its clips are noise, and show only that h3 runs.")
+        checkpoint = open_seeded if configs.name == DEMO else open_files
+        return cls(Models(configs, checkpoint, device, settings), settings, world)
+
+    def generate(
+        self,
+        request: Request,
+        *,
+        output: AnyPath | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+        cancel: Flag | None = None,
+        on_estimate: OnEstimate | None = None,
+    ) -> Clip:
+        """Make a clip. With `output`, its MP4 is encoded while it is decoded, which is quicker than `Clip.save`."""
+        monitor, target = Monitor(on_progress, cancel), _target(output)
+        with self._working():
+            return self._decode_or_keep(self._sample(request, monitor, on_estimate), target, monitor)
+
+    def decode(
+        self,
+        latents: Latents,
+        *,
+        output: AnyPath | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+        cancel: Flag | None = None,
+    ) -> Clip:
+        """Finish a job from its kept latents. Only the VAEs are loaded."""
+        monitor, target = Monitor(on_progress, cancel), _target(output)
+        self._check_latents(latents)
+        with self._working():
+            self.models.open("vae", "audio_vae", monitor=monitor)
+            return decode(self.models, latents, target, monitor)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        device = self.models.device  # Triton launches on the current device, whichever holds the tensors
+        with torch.no_grad(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            yield
+
+    def _sample(self, request: Request, monitor: Monitor, on_estimate: OnEstimate | None) -> Latents:
+        models, configs = self.models, self.models.configs
+        job = plan_job(request, self.settings, configs, models.device, models.dtype)
+        settings, inputs, schedule, seed = job.settings, job.inputs, job.schedule, job.seed
+        log.info(
+            "%s, %s, %d frames, %d steps, seed %d", request.task, inputs.canvas, inputs.frames, schedule.steps, seed
+        )
+        if settings.approximations:
+            log.info("Approximations: %s", "; ".join(settings.approximations))
+        warnings = _warn(inputs.warnings)
+        models.begin(job, monitor)
+
+        prompt = request.prompt
+        if request.expand:
+            expander = Expander(settings.expansion)
+            try:
+                expansion = expander.expand(prompt, inputs, seed=seed, monitor=monitor)
+            finally:
+                expander.release()
+            prompt, warnings = expansion.prompt, warnings + _warn(expansion.warnings)
+
+        conditioning = self._conditioner(prompt, inputs, monitor)
+        layout = conditioning.layout(configs.geometry, inputs.canvas, inputs.frames)
+        dit = models.dit(job, monitor)
+        attention = plan_attention(
+            settings.attention,
+            layout,
+            steps=schedule.steps,
+            head_dim=dit.config.attention_head_dim,
+            dtype=models.dtype,
+            device=models.device,
+        )
+        video, audio = denoise(
+            dit,
+            conditioning,
+            layout,
+            schedule,
+            attention,
+            seed=seed,
+            settings=settings,
+            world=self.world,
+            monitor=monitor,
+            on_estimate=on_estimate,
+        )
+        record = Record(
+            model=configs.name,
+            request=request_json(job.request) | {"seed": seed, "steps": schedule.steps},
+            settings=settings_json(settings),
+            width=inputs.canvas.width,
+            height=inputs.canvas.height,
+            frames=inputs.frames,
+            attention=attention.name,
+            approximations=settings.approximations,
+            expanded_prompt=prompt if request.expand else None,
+            warnings=warnings,
+        )
+        return Latents(video, audio, record)
+
+    def _check_latents(self, latents: Latents) -> None:
+        configs, record = self.models.configs, latents.record
+        geometry, size = configs.geometry, Size(record.width, record.height)
+        video = (configs.part("vae")["latent_channels"], geometry.latent_frames(record.frames))
+        video += (size.height // geometry.latent_scale, size.width // geometry.latent_scale)
+        audio = (2, geometry.audio_latents(record.frames), configs.part("audio_vae")["latent_channels"])
+        if latents.video.shape != video or latents.audio.shape != audio:
+            raise InputError(f"These latents were made with {record.model}, and do not fit {configs.name}.")
+
+    def _decode_or_keep(self, latents: Latents, output: Path | None, monitor: Monitor) -> Clip:
+        """Minutes of sampling must outlive a failed decode, so the latents are on disk until the clip is whole."""
+        kept = _keep(latents, output)
+        try:
+            clip = decode(self.models, latents, output, monitor)
+        except Cancelled:
+            kept.unlink(missing_ok=True)
+            raise
+        except Exception as error:
+            advice = f"The latents are kept: run `h3 decode {kept}`."
+            raise DecodeError(f"Decoding failed: {one_line(error).rstrip('.')}. {advice}", kept) from error
+        kept.unlink(missing_ok=True)
+        return clip
+
+
+def _keep(latents: Latents, output: Path | None) -> Path:
+    """Beside the output, where they are found after a kill; failing that, in the temporary folder."""
+    if output:
+        with suppress(OSError):
+            latents.save(path := output.with_suffix(".latents.safetensors"))
+            return path
+    latents.save(path := Path(tempfile.gettempdir()) / f"h3-{secrets.token_hex(8)}.latents.safetensors")
+    return path
+
+
+def _target(output: AnyPath | None) -> Path | None:
+    if output is None:
+        return None
+    check_output(path := Path(output).expanduser())
+    return path
+
+
+def _warn(warnings: tuple[str, ...]) -> list[str]:
+    for warning in warnings:
+        log.warning(warning)
+    return list(warnings)
+
+
+def _choose_device(name: str | torch.device | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"The device must be cpu, cuda or cuda:N, not {name!r}.")
+    if device.type == "cpu":
+        return device
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no device {device}: torch sees {torch.cuda.device_count()} CUDA GPUs.")
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)

@@ -1,0 +1,26 @@
+"""The two noise schedules: picture and sound pass through the same steps at different noise levels."""
+
+from dataclasses import dataclass
+
+import torch
+
+GIVEN_TIME = 0.999  # keyframes and visual references carry a trace of noise, as they did in training
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Noise levels from 1 down to 0, one more than there are steps. The model's time is 1 - sigma."""
+
+    video: tuple[float, ...]
+    audio: tuple[float, ...]
+
+    @classmethod
+    def shifted(cls, steps: int, video_shift: float, audio_shift: float) -> "Schedule":
+        """`steps` forwards on an even grid, which a shift above 1 bends towards high noise."""
+        even = torch.linspace(1, 0, steps + 1, dtype=torch.float32)
+        video, audio = (tuple((s * even / (1 + (s - 1) * even)).tolist()) for s in (video_shift, audio_shift))
+        return cls(video, audio)
+
+    @property
+    def steps(self) -> int:
+        return len(self.video) - 1

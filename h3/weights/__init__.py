@@ -1,0 +1,1 @@
+"""Checkpoints: finding, downloading and checking tensors, and moving them to the device."""

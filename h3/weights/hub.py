@@ -1,0 +1,51 @@
+"""Download the weight files that a job needs, and no others."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub.utils import tqdm
+
+from h3.errors import CheckpointError, H3Error, one_line
+from h3.events import Advance, Monitor
+
+log = logging.getLogger(__name__)
+
+
+def download(repo: str, snapshot: Path, paths: list[Path], monitor: Monitor) -> None:
+    """Fetch those of `paths` that the cache's `snapshot` folder lacks. With none missing, nothing is sent."""
+    names = [path.relative_to(snapshot).as_posix() for path in paths if not path.exists()]
+    if not names:
+        return
+    try:
+        sizes = [get_hf_file_metadata(hf_hub_url(repo, name, revision=snapshot.name)).size or 0 for name in names]
+        needed, free = sum(sizes), shutil.disk_usage(snapshot).free
+        if needed > free:
+            raise CheckpointError(
+                f"This job needs {needed / 2**30:.1f} GiB more of {repo}, and {snapshot.parents[2]} has "
+                f"{free / 2**30:.1f} GiB free. Make room, or set HF_HOME to a larger disk."
+            )
+        log.info("Downloading %d files of %s, %.1f GiB", len(names), repo, needed / 2**30)
+        with monitor.stage("download", needed) as advance:
+            for name in names:
+                hf_hub_download(repo, name, revision=snapshot.name, tqdm_class=_reporter(advance))
+    except H3Error:
+        raise
+    except Exception as error:  # the Hub client raises several unrelated families
+        raise CheckpointError(f"Downloading {repo} failed; finished files are kept: {one_line(error)}") from error
+
+
+def _reporter(advance: Advance) -> type:
+    """The Hub client reports bytes only to a tqdm class."""
+
+    class Reporter(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "disable": True})
+            advance(kwargs.get("initial", 0))
+
+        def update(self, n: float | None = 1) -> None:
+            advance(int(n or 0))
+
+    return Reporter
