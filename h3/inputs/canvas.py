@@ -9,7 +9,7 @@ from h3.errors import InputError
 from h3.geometry import MAX_ASPECT, Geometry, Size
 from h3.inputs.notes import Notes
 from h3.inputs.types import Item, Role
-from h3.media.files import printable
+from h3.media.files import blame, printable
 from h3.media.picture import read_picture
 from h3.media.probe import probe
 from h3.media.shape import cover, stretch
@@ -57,7 +57,7 @@ def _read(role: Role, source: Picture, notes: Notes) -> tuple[str, Image]:
 
 def _explicit(size: Size, geometry: Geometry) -> Size:
     step = geometry.multiple
-    with Notes().about(f"The canvas {size}"):
+    with blame(f"The canvas {size}"):
         checked_aspect(size.width / size.height, "Choose a squarer one.")
     if size.width % step or size.height % step:
         below, above = (

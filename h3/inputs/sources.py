@@ -19,6 +19,8 @@ from h3.media.sound import MAX_CHANNELS, RATES, convert_sound, read_sound
 from h3.media.video import Shot, animation_shots, array_shots, video_shots
 from h3.request import MediaFile, Reference, Sound, Video
 
+_LONGEST = 7 * 24 * 3600  # seconds, for a file that states no length
+
 ReadSound = Callable[[float, int], np.ndarray]  # (seconds at most, rate) to float32 (2, N)
 
 
@@ -59,10 +61,10 @@ def _file(file: MediaFile, name: str, warn: Warn) -> Source:
         if start:
             raise InputError("a start time was given, but it is a still picture.")
         return Source("picture", name, picture=partial(read_picture, path, warn))
+    if start > (2 * found.seconds + 60 if found.seconds else _LONGEST):  # headers can be wrong, but not by this much
+        raise InputError(f"the start, {start:g} s, is past its end.")
     if found.kind == "animation":
         return Source("video", name, shots=partial(animation_shots, path, start, warn), start=start)
-    if found.seconds and start > 2 * found.seconds + 60:  # headers can be wrong, but not by this much
-        raise InputError(f"the start, {start:g} s, is past its end at {found.seconds:.2f} s.")
     seconds = None if found.seconds is None else max(0.0, found.seconds - start)
     sound = partial(read_sound, path, found.origin, start, warn=warn) if found.has_sound else None
     if found.kind == "sound" or file.use == "sound":

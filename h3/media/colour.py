@@ -24,8 +24,8 @@ _KNEE = 0.75  # of SDR white; brighter light is squeezed into what is left
 _GAMMA = 2.4
 
 
-def picture_rgb(image: Image.Image, warn: Warn) -> Image.Image:
-    """Undo bit depth, palette, colour profile and transparency."""
+def picture_rgb(image: Image.Image, warn: Warn, tags: tuple[int, int] | None = None) -> Image.Image:
+    """Undo bit depth, palette, colour profile and transparency. `tags` are the file's (primaries, transfer)."""
     profile = image.info.get("icc_profile")
     if image.mode == "F" or image.mode.startswith("I"):
         image = _eight_bits(image, warn)
@@ -36,7 +36,9 @@ def picture_rgb(image: Image.Image, warn: Warn) -> Image.Image:
         image = image.convert("RGBA")
     if image.mode not in ("L", "RGB", "CMYK"):
         image = image.convert("L" if image.mode in ("1", "LA") else "RGB")
-    if profile:
+    if tags and (tags[0] in _TO_BT709 or tags[1] in _HDR):
+        image = _to_sdr(np.asarray(image.convert("RGB")), 255, *tags, warn)
+    elif profile:
         image = _to_srgb(image, profile, warn)
     return _flatten(image if image.mode == "RGB" else image.convert("RGB"), alpha, warn)
 
@@ -49,12 +51,10 @@ def frame_rgb(frame: VideoFrame, warn: Warn, enough: int | None = None) -> Image
         frame.colorspace = _BT2020 if wide else _BT709 if frame.width >= 1280 or frame.height > 576 else _BT601
     convert = VideoReformatter().reformat
     if frame.color_trc in _HDR or frame.color_primaries in _TO_BT709:
-        if frame.color_trc in _HDR:
-            warn(f"HDR ({_HDR[frame.color_trc]}) was tone-mapped to SDR.")
         scale = min(1.0, enough / min(frame.width, frame.height)) if enough else 1.0
         size = round(frame.width * scale), round(frame.height * scale)
         signal = convert(frame, *size, "rgb48le", interpolation="LANCZOS", threads=1).to_ndarray()
-        image = Image.fromarray(_to_sdr(signal, frame.color_trc, frame.color_primaries))
+        image = _to_sdr(signal, 255 << 8, frame.color_primaries, frame.color_trc, warn)  # swscale's 16-bit white
     else:
         image = Image.fromarray(convert(frame, format="rgb24", threads=1).to_ndarray())
     if not layout.has_palette and not any(component.is_alpha for component in layout.components):
@@ -98,17 +98,23 @@ def _to_srgb(image: Image.Image, profile: bytes, warn: Warn) -> Image.Image:
         return image
 
 
-def _to_sdr(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
-    """uint16 (H, W, 3) to uint8 BT.709. The curves are those of BT.2100, for a 1,000-nit screen."""
-    value = signal.astype(np.float32) / 65535
+def _to_sdr(signal: np.ndarray, white: int, primaries: int, transfer: int, warn: Warn) -> Image.Image:
+    """Integers (H, W, 3) to 8-bit BT.709, in bands that keep the floats few."""
+    if transfer in _HDR:
+        warn(f"HDR ({_HDR[transfer]}) was tone-mapped to SDR.")
+    bands = (np.minimum(signal[top : top + 64] / np.float32(white), 1) for top in range(0, len(signal), 64))
+    return Image.fromarray(np.concatenate([_band_to_sdr(band, primaries, transfer) for band in bands]))
+
+
+def _band_to_sdr(value: np.ndarray, primaries: int, transfer: int) -> np.ndarray:
+    """The curves are those of BT.2100, for a 1,000-nit screen."""
     if _HDR.get(transfer) == "PQ":
         power = value ** (1 / 78.84375)
         light = (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (1 / 0.1593017578125)
         light *= 10_000 / _WHITE_NITS
     elif _HDR.get(transfer) == "HLG":
         scene = np.where(value <= 0.5, value**2 / 3, (np.exp((value - 0.55991073) / 0.17883277) + 0.28466892) / 12)
-        luminance = scene @ np.array([0.2627, 0.6780, 0.0593], np.float32)
-        light = scene * (luminance**0.2 * (1000 / _WHITE_NITS))[..., None]
+        light = scene**1.2 * (1000 / _WHITE_NITS)  # the screen's gamma on each channel, as FFmpeg's zscale has it
     else:
         light = value**_GAMMA
     if primaries != _BT709:

@@ -69,7 +69,8 @@ def open_container(path: Path) -> Iterator[InputContainer]:
             container = av.open(
                 file,
                 "r",
-                container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "none"},
+                # PyAV's default, genpts, invents times that are out of order for B-frames in AVI.
+                container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "none", "fflags": "-genpts"},
                 options={"max_pixels": str(MAX_VIDEO_PIXELS)},
                 metadata_errors="replace",
             )

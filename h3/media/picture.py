@@ -1,18 +1,18 @@
 """Still and animated pictures, upright and in sRGB."""
 
+import math
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from h3.errors import InputError
-from h3.media.colour import frame_rgb, picture_rgb
-from h3.media.files import DAMAGED, Warn, open_container, open_file
-from h3.media.shape import display_turn
-from h3.media.streams import decode
+from h3.media.colour import picture_rgb
+from h3.media.files import DAMAGED, Warn, open_file
 
 # Pillow knows more, but some of the others start programs (EPS) or claim videos (MPEG).
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "JPEG2000", "PPM", "PSD", "QOI", "ICO")
@@ -37,11 +37,14 @@ def _pillow() -> Iterator[None]:
 
 @contextmanager
 def open_picture(path: Path) -> Iterator[Image.Image | None]:
-    """The file as Pillow opens it, not yet decoded, or None if it is something else."""
+    """The file as Pillow opens it, or None if it is something else."""
     with open_file(path) as file:
+        head = file.read(32)
+        file.seek(0)
+        is_heif = head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head
         with _pillow():
             try:
-                image = None if is_heif(path) else Image.open(file, formats=_FORMATS)
+                image = _open_heif(file) if is_heif else Image.open(file, formats=_FORMATS)
             except UnidentifiedImageError:
                 image = None
         yield image
@@ -52,23 +55,17 @@ def is_animation(image: Image.Image) -> bool:
         return image.format in _ANIMATED and getattr(image, "is_animated", False)
 
 
-def is_heif(path: Path) -> bool:
-    with open_file(path) as file:
-        head = file.read(32)
-    return head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head
-
-
 def read_picture(source: Path | Image.Image, warn: Warn) -> Image.Image:
     """RGB, as a viewer shows it. An object is left unchanged."""
     if isinstance(source, Image.Image):
         return _shown(source, warn)
-    with open_picture(source) as image:
+    with open_picture(source) as image, open_file(source) as file:
         if image is None:
-            return _read_heif(source, warn)
+            raise InputError(f"{DAMAGED}.")
         with _pillow():
             if is_animation(image) or (image.format == "TIFF" and getattr(image, "is_animated", False)):
                 warn("only the first of its frames is used.")
-        return _shown(image, warn)
+        return _shown(image, warn, _colour_tags(file.read(16_384)))
 
 
 def animation_frames(image: Image.Image, warn: Warn) -> Iterator[tuple[int, Image.Image]]:
@@ -86,19 +83,32 @@ def animation_frames(image: Image.Image, warn: Warn) -> Iterator[tuple[int, Imag
         yield delay if delay > 10 else 100, picture  # browsers and FFmpeg slow such frames down alike
 
 
-def _shown(image: Image.Image, warn: Warn) -> Image.Image:
+def _shown(image: Image.Image, warn: Warn, tags: tuple[int, int] | None = None) -> Image.Image:
     if not image.width or not image.height:
         raise InputError("the picture has no pixels.")
     if image.format and getattr(image, "tile", None) and getattr(image, "fp", True) is None:
         raise InputError("the picture's file was closed before its pixels were loaded.")
     with _pillow():
-        return picture_rgb(ImageOps.exif_transpose(image), warn)
+        return picture_rgb(ImageOps.exif_transpose(image), warn, tags)
 
 
-def _read_heif(path: Path, warn: Warn) -> Image.Image:
-    with open_container(path) as container:
-        if not container.streams.video:
-            raise InputError(f"{DAMAGED}.")
-        frame = next(decode(container, container.streams.video[0], warn))[2]
-        image, turn = frame_rgb(frame, warn), display_turn(frame)
-    return image if turn is None else image.transpose(turn)
+def _open_heif(file: BinaryIO) -> Image.Image:
+    """Phones store a grid of tiles, which FFmpeg's libraries leave to the caller to join."""
+    try:
+        import pillow_heif
+    except ImportError:
+        raise InputError("reading HEIC needs `pip install pillow-heif`.") from None
+    heif = pillow_heif.open_heif(file)
+    if heif.size[0] * heif.size[1] > 2 * (Image.MAX_IMAGE_PIXELS or math.inf):
+        raise Image.DecompressionBombError
+    return heif.to_pillow()
+
+
+def _colour_tags(head: bytes) -> tuple[int, int] | None:
+    """(primaries, transfer) from a PNG's cICP chunk or a HEIF's or AVIF's first colour box, which Pillow drops."""
+    if head.startswith(b"\x89PNG") and (at := head.find(b"\0\0\0\4cICP")) >= 0 and at + 10 <= len(head):
+        return head[at + 8], head[at + 9]
+    box = head.partition(b"colr")[2]
+    if head[4:8] == b"ftyp" and box.startswith(b"nclx") and len(box) >= 8:
+        return box[5], box[7]
+    return None

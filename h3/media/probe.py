@@ -9,7 +9,7 @@ import av
 
 from h3.errors import InputError
 from h3.media.files import DAMAGED, open_container
-from h3.media.picture import is_animation, is_heif, open_picture
+from h3.media.picture import is_animation, open_picture
 from h3.media.streams import decode, sound_stream, video_stream
 
 IN_STEP = 0.1  # seconds; streams that start closer than this differ only by an encoder's lead-in
@@ -28,8 +28,6 @@ def probe(path: Path) -> Contents:
     with open_picture(path) as image:
         if image is not None:
             return Contents("animation" if is_animation(image) else "picture")
-    if is_heif(path):
-        return Contents("picture")
     video, sound = _first_time(path, "video"), _first_time(path, "sound")
     with open_container(path) as container:
         seconds = container.duration / av.time_base if container.duration else None

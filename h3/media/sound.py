@@ -83,12 +83,9 @@ def convert_sound(samples: np.ndarray, source_rate: int, rate: int, warn: Warn) 
 
 def _floats(frame: av.AudioFrame) -> np.ndarray:
     """float32 (channels, N), full scale 1."""
-    channels = frame.layout.nb_channels
-    if frame.format.is_planar and channels >= 8:  # PyAV miscounts the planes of such frames, and crashes
-        frame = av.AudioResampler(format="flt").resample(frame)[0]
     values = frame.to_ndarray()
     if not frame.format.is_planar:
-        values = values.reshape(-1, channels).T
+        values = values.reshape(-1, frame.layout.nb_channels).T
     if values.dtype.kind == "f":
         return values.astype(np.float32)
     scale = 2.0 ** (8 * values.itemsize - 1)

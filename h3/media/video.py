@@ -138,7 +138,9 @@ def _progressive(frames: Iterator[Timed], warn: Warn) -> Iterator[Timed]:
     ):
         if interlaced:
             warn("it is interlaced, and was deinterlaced.")
-        yield from _deinterlace(run) if interlaced else run
+            yield from _deinterlace(run)
+        else:
+            yield from run
 
 
 def _deinterlace(frames: Iterator[Timed]) -> Iterator[Timed]:
