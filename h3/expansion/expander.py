@@ -18,7 +18,6 @@ from h3.expansion.reading import Unusable
 from h3.expansion.template import template
 from h3.inputs.types import Inputs
 from h3.prompt import check, is_structured
-from h3.prompt.format import LABEL
 from h3.request import MAX_PROMPT_CHARACTERS
 
 logger = logging.getLogger(__name__)
@@ -62,14 +61,14 @@ class Expander:
         self._chat = None
 
     def _write(self, brief: Brief, seed: int, pulse: Callable[[], None]) -> Expansion:
-        fallback, warnings = template(brief), _unknown_files(brief)
+        fallback = template(brief)
         if len(fallback) > MAX_PROMPT_CHARACTERS:
             raise InputError(
                 f"The prompt is too long to expand: it would be over {MAX_PROMPT_CHARACTERS:,} characters."
             )
         if not self.settings.model:
-            warnings.append("No language model is set for expansion, so a template holds your words as they are.")
-            return Expansion(fallback, "template", tuple(warnings))
+            warning = "No language model is set for expansion, so a template holds your words as they are."
+            return Expansion(fallback, "template", (warning,))
 
         opening = [*instructions.lesson(brief.mode == "ref2va"), instructions.task(brief, vision=self.settings.vision)]
         messages = opening
@@ -82,16 +81,16 @@ class Expander:
                 logger.info("Expansion attempt %d was not usable: %s", attempt + 1, unusable)
                 # Only the latest attempt is kept, and not one that ran on, so the conversation stays short.
                 answer = reply.answer if reply.finished else ""
-                messages = [*opening, Message("assistant", answer or "..."), instructions.correction(problems)]
+                messages = [*opening, Message("assistant", answer or "..."), instructions.correction(problems, brief)]
                 continue
-            if opening[-1].pictures and not reply.saw:
-                warnings.append(f"{self.settings.model} takes no pictures, so it wrote the prompt without seeing them.")
-            return Expansion(prompt, "repaired" if attempt else "model", tuple(warnings))
-        warnings.append(
+            blind = f"{self.settings.model} takes no pictures, so it wrote the prompt without seeing them."
+            warnings = (blind,) if opening[-1].pictures and not reply.saw else ()
+            return Expansion(prompt, "repaired" if attempt else "model", warnings)
+        warning = (
             f"{self.settings.model} wrote no usable prompt in {1 + REPAIRS} tries, so a template holds your words as "
             f"they are. It was last told: {problems[0]}"
         )
-        return Expansion(fallback, "template", tuple(warnings))
+        return Expansion(fallback, "template", (warning,))
 
     def _connect(self) -> Chat:
         if self._chat is None:
@@ -102,10 +101,3 @@ class Expander:
 
                 self._chat = LocalModel(self.settings)
         return self._chat
-
-
-def _unknown_files(brief: Brief) -> list[str]:
-    named = dict.fromkeys(match[0] for match in LABEL.finditer(brief.words) if match[1] != "Subject")
-    return [
-        f"The prompt names {label}, but there is no such input." for label in named if label not in brief.inputs.labels
-    ]

@@ -118,9 +118,9 @@ def task(brief: Brief, *, vision: bool) -> Message:
     return Message("user", "\n".join(lines), tuple(pictures))
 
 
-def correction(problems: list[str]) -> Message:
+def correction(problems: list[str], brief: Brief) -> Message:
     listed = "\n".join(f"- {problem}" for problem in problems)
-    return Message("user", f"That script cannot be used:\n{listed}\nWrite the whole script again, corrected.")
+    return Message("user", f"That script cannot be used:\n{listed}\nWrite it all again, corrected, for: {brief.words}")
 
 
 def _pictures(item: Item) -> list[Picture]:

@@ -5,9 +5,9 @@ import re
 from h3.expansion.brief import Brief
 from h3.expansion.chat import Reply
 from h3.expansion.instructions import lesson
-from h3.expansion.reading import Unusable, read_script
+from h3.expansion.reading import Unusable, read_script, until_last_line
 from h3.expansion.script import Script, compose
-from h3.prompt import check
+from h3.prompt import check, parse
 from h3.request import MAX_PROMPT_CHARACTERS
 
 MOST_COPIED = 0.25  # of the script's five-word runs, found in the rules or the example
@@ -17,16 +17,27 @@ FEWEST_WORDS = 20
 
 def accept(reply: Reply, brief: Brief) -> str:
     """The prompt. Raises Unusable with what the model should put right."""
-    if not reply.finished:
+    if not reply.finished and not until_last_line(reply.answer):
         raise Unusable(["The reply ran past the token limit. Write less."])
     script = read_script(reply.answer, brief)
     prompt = compose(script, brief)
     if len(prompt) > MAX_PROMPT_CHARACTERS:
         raise Unusable(["The script is far too long."])
     errors = [found.message for found in check(prompt, brief.context) if found.severity == "error"]
-    if problems := [*_strays(script, brief), *errors]:
+    if problems := [*_strays(script, brief), *errors, *_padded(prompt, brief)]:
         raise Unusable(list(dict.fromkeys(problems)))
     return prompt
+
+
+def _padded(prompt: str, brief: Brief) -> list[str]:
+    """Lines in which the model added words of its own to the user's."""
+    locked = sorted((quote.words for quote in brief.quotes if quote.spoken), key=len, reverse=True)
+    lines = "|".join(rf"(?<![A-Za-z]){re.escape(words)}(?![A-Za-z])" for words in locked)
+    return [
+        f"Add no words to a locked line: {block.words}"
+        for block in parse(prompt).speech
+        if locked and re.search(lines, block.words) and re.search(r"\w", re.sub(lines, "", block.words))
+    ]
 
 
 def _strays(script: Script, brief: Brief) -> list[str]:

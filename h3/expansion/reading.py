@@ -27,16 +27,25 @@ class Unusable(Exception):
         self.problems = problems
 
 
+def until_last_line(answer: str) -> str | None:
+    """The answer up to the end of the line that completes it, less any parting remark; None if no line does."""
+    missing = {"SOUND", "MUSIC", "SHOT"}
+    for key in _KEY.finditer(answer):
+        missing.discard((key["field"] or key["kind"] or "SHOT").upper())
+        if not missing and key["field"]:
+            line = re.compile(r"\s*\S[^\n]*\n").match(answer, key.end())
+            return answer[: line.end()] if line else None
+    return None
+
+
 def read_script(answer: str, brief: Brief) -> Script:
     locks, references = Locks(brief.quotes), brief.mode == "ref2va"
     fields, takes, entries = dict[str, str](), list[Take](), list[Entry]()
     answer = re.sub(r"(?m)^```\w*\s*$", "", answer)
+    answer = until_last_line(answer) or answer
     keys = list(_KEY.finditer(answer))
     for key, end in zip(keys, [*(key.start() for key in keys[1:]), len(answer)], strict=False):
-        text = answer[key.end() : end].strip()
-        if key is keys[-1] and key["field"]:
-            text = text.split("\n\n")[0]  # the rest is the model's parting remark
-        text = " ".join(text.split())
+        text = " ".join(answer[key.end() : end].split())
         if key["field"]:
             fields[key["field"].upper()] = locks.name(_tidy(text, brief))
         elif key["kind"] and references:

@@ -43,7 +43,8 @@ _QUOTED = re.compile(
             # A single mark between letters is an apostrophe, and one before "80s" an elision.
             r"(?<![^\s:,(：])['‘](?!\d0s|\s|n')((?:[^'‘’\n]|(?<=\w)['’](?=\w))+)(?<!\s)['’](?!\w)",
             # No marks at all: from a verb and a colon to the end of the sentence.
-            rf"(?:\b(?i:{SPEECH_VERBS})|[说說喊问問])[:：] *(?P<bare>[^\s\"“„«»「『'‘<{{][^\n.!?。！？\"“<]*[.!?。！？]*)",
+            rf"(?:\b(?i:{SPEECH_VERBS})|[说說喊问問])[:：] *"
+            rf"(?P<bare>[^\s\"“„«»「『'‘<{{][^\n.!?。！？\"“<]*[.!?。！？]*)",
         ]
     )
 )
