@@ -8,11 +8,12 @@ from torch import Tensor
 
 from h3.encoders import text
 from h3.errors import NonFiniteError
-from h3.events import Monitor
+from h3.events import Advance, Monitor
 from h3.geometry import Geometry, Size
 from h3.inputs import Inputs, Item
 from h3.layout import Given, Layout, build_layout
 from h3.models import Models
+from h3.parallel.world import World
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,28 +40,40 @@ class Conditioning:
 
 
 class Conditioner:
-    """Remembers the last job: a new seed reuses everything, and a new prompt reuses the encoded media."""
+    """Remembers the last job: a new seed reuses everything, and a new prompt reuses the encoded media.
 
-    def __init__(self, models: Models) -> None:
-        self._models = models
+    Nothing is encoded twice. The first rank takes the prompt, and the media are dealt out from the last rank back.
+    """
+
+    def __init__(self, models: Models, world: World | None = None) -> None:
+        self._models, self._world = models, world or World()
         self._media: dict[bytes, Encoded] = {}
-        self._last: tuple[tuple[str, list[bytes]], Conditioning] | None = None
+        self._text: dict[tuple[str | bytes, ...], tuple[Tensor, Tensor]] = {}
 
     def __call__(self, prompt: str, inputs: Inputs, monitor: Monitor) -> Conditioning:
-        digests = [_digest(item) for item in inputs.items]
-        if self._last and self._last[0] == (prompt, digests):
-            return self._last[1]
+        world, digests = self._world, [_digest(item) for item in inputs.items]
+        key = (prompt, *digests)
+        owners = [-(number + 1) % world.size for number in range(len(digests))]
+        own = {d: item for d, item, owner in zip(digests, inputs.items, owners, strict=True) if owner == world.rank}
+        self._media = {digest: self._media[digest] for digest in digests if digest in self._media}
+        missing = {digest: item for digest, item in own.items() if digest not in self._media}
+        new_text = world.rank == 0 and key not in self._text
+        if new_text or missing:
+            with monitor.stage("encode", new_text * text.LAYERS + len(missing)) as advance:
+                if new_text:
+                    self._text = {key: self._encode_text(prompt, inputs, advance)}
+                for digest, item in missing.items():
+                    self._media[digest] = self._encode(item)
+                    advance(1)
+        rows, kinds = world.share(self._text.get(key))
+        media = [world.share(self._media.get(digest), owner) for digest, owner in zip(digests, owners, strict=True)]
+        return Conditioning(rows, kinds, tuple(media))
 
+    def _encode_text(self, prompt: str, inputs: Inputs, advance: Advance) -> tuple[Tensor, Tensor]:
         models = self._models
-        with monitor.stage("encode", text.LAYERS + len(digests)) as advance:
-            tokens = models.tokeniser(prompt, inputs.items)
-            rows = _finite(models.text_encoder.encode(tokens, models.tensors["text_encoder"], advance), "the prompt")
-            self._media = {digest: self._media[digest] for digest in digests if digest in self._media}
-            for digest, item in zip(digests, inputs.items, strict=True):
-                self._media[digest] = self._media.get(digest) or self._encode(item)
-                advance(1)
-        self._last = (prompt, digests), Conditioning(rows, tokens.kinds, tuple(self._media[d] for d in digests))
-        return self._last[1]
+        tokens = models.tokeniser(prompt, inputs.items)
+        rows = models.text_encoder.encode(tokens, models.tensors["text_encoder"], advance)
+        return _finite(rows, "the prompt"), tokens.kinds
 
     def _encode(self, item: Item) -> Encoded:
         models, geometry = self._models, self._models.configs.geometry

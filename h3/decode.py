@@ -12,11 +12,12 @@ from h3.events import Monitor
 from h3.latents import Latents
 from h3.media import audio_fault
 from h3.models import Models
+from h3.parallel.world import World
 
 log = logging.getLogger(__name__)
 
 
-def decode(models: Models, latents: Latents, output: Path | None, monitor: Monitor) -> Clip:
+def decode(models: Models, latents: Latents, output: Path | None, world: World, monitor: Monitor) -> Clip:
     record, rate = latents.record, models.configs.geometry.sample_rate
     frames = np.empty((record.frames, record.height, record.width, 3), np.uint8)
     with monitor.stage("decode", record.frames) as advance:
@@ -36,5 +37,6 @@ def decode(models: Models, latents: Latents, output: Path | None, monitor: Monit
                 if writer:
                     writer.write(kept)
                 advance(len(chunk))
+                world.agree()
             assert done == record.frames
     return Clip(frames, audio, rate, record, monitor.seconds)

@@ -62,7 +62,8 @@ def denoise(
     )
     with monitor.stage("denoise", schedule.steps) as advance:
         for step in range(schedule.steps):
-            video_velocity, audio_velocity = run.forward(video, audio, step)
+            with world.lockstep():
+                video_velocity, audio_velocity = run.forward(video, audio, step)
             for name, velocity in (("picture", video_velocity), ("sound", audio_velocity)):
                 if not velocity.isfinite().all():
                     raise NonFiniteError(f"Step {step + 1} of {schedule.steps} gave NaN or infinity in the {name}.")

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ from h3.errors import Cancelled, DecodeError, InputError, one_line
 from h3.events import Flag, Monitor, Progress
 from h3.expansion import Expander
 from h3.geometry import Size
-from h3.job import plan_job
+from h3.job import Job, plan_job
 from h3.latents import Latents
 from h3.media import check_output
 from h3.model_configs import DEMO, RELEASED, find_model
 from h3.models import Models
+from h3.parallel.devices import choose_device
+from h3.parallel.ranks import RankError
 from h3.parallel.world import World
 from h3.record import Record, request_json, settings_json
 from h3.request import Request
@@ -38,11 +41,15 @@ AnyPath = str | os.PathLike[str]
 
 
 class Pipeline:
-    """One job at a time. `settings` may be replaced between jobs, apart from its dtype and kernels."""
+    """One job at a time. `settings` may be replaced between jobs, apart from its dtype and kernels.
+
+    In a world of several ranks, each makes the same calls and gets the same clip, or the same H3Error. The first rank
+    draws the seed and writes the MP4.
+    """
 
     def __init__(self, models: Models, settings: Settings, world: World | None = None) -> None:
         self.models, self.settings, self.world = models, settings, world or World()
-        self._conditioner = Conditioner(models)
+        self._conditioner = Conditioner(models, self.world)
 
     @classmethod
     def from_pretrained(
@@ -56,12 +63,14 @@ class Pipeline:
         **overrides: Any,
     ) -> "Pipeline":
         """`model` is a Hub id, a folder or "demo". Weights are fetched and read when a job first needs them."""
-        settings, device = load_settings(preset, config, **overrides), _choose_device(device)
-        configs = find_model(model)
-        if configs.name == DEMO:
-            log.warning("The demo model's weights are random: its clips are noise, and show only that h3 runs.")
-        checkpoint = open_seeded if configs.name == DEMO else open_files
-        return cls(Models(configs, checkpoint, device, settings), settings, world)
+        world = world or World()
+        with world.job():
+            settings, device = load_settings(preset, config, **overrides), choose_device(world.device or device)
+            configs = find_model(model)
+            if configs.name == DEMO:
+                log.warning("The demo model's weights are random: its clips are noise, and show only that h3 runs.")
+            checkpoint = open_seeded if configs.name == DEMO else open_files
+            return cls(Models(configs, checkpoint, device, settings), settings, world)
 
     def generate(
         self,
@@ -73,8 +82,8 @@ class Pipeline:
         on_estimate: OnEstimate | None = None,
     ) -> Clip:
         """Make a clip. With `output`, its MP4 is encoded while it is decoded, which is quicker than `Clip.save`."""
-        monitor, target = Monitor(on_progress, cancel), _target(output)
         with self._working():
+            monitor, target = Monitor(on_progress, cancel), self._target(output)
             return self._decode_or_keep(self._sample(request, monitor, on_estimate), target, monitor)
 
     def decode(
@@ -86,21 +95,56 @@ class Pipeline:
         cancel: Flag | None = None,
     ) -> Clip:
         """Finish a job from its kept latents. Only the VAEs are loaded."""
-        monitor, target = Monitor(on_progress, cancel), _target(output)
-        self._check_latents(latents)
         with self._working():
+            monitor, target = Monitor(on_progress, cancel), self._target(output)
+            self._check_latents(latents)
             self.models.open("vae", "audio_vae", monitor=monitor)
-            return decode(self.models, latents, target, monitor)
+            return decode(self.models, latents, target, self.world, monitor)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
         device = self.models.device  # Triton launches on the current device, whichever holds the tensors
-        with torch.no_grad(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        with self.world.job(), torch.no_grad(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             yield
+
+    def _target(self, output: AnyPath | None) -> Path | None:
+        if output is None or self.world.rank:
+            return None
+        check_output(path := Path(output).expanduser())
+        return path
+
+    def _plan(self, request: Request) -> Job:
+        models = self.models
+        job = plan_job(request, self.settings, models.configs, models.device, models.dtype)
+        # Ranks that differ in any of these would wait for one another in different collectives.
+        outline = (job.settings, job.schedule, job.part, job.inputs.canvas, job.inputs.frames, job.inputs.labels)
+        seed, first = self.world.share((job.seed, outline))
+        if outline != first:
+            raise InputError(f"Rank {self.world.rank} was given another request, or other settings, than rank 0.")
+        return replace(job, seed=seed)
+
+    def _open(self, job: Job, monitor: Monitor) -> None:
+        """The first rank goes first: it alone then downloads to its host, and a cancel stops that."""
+        if self.world.rank == 0:
+            self.models.begin(job, monitor)
+        self.world.agree()
+        if self.world.rank:
+            self.models.begin(job, monitor)
+
+    def _prompt(self, job: Job, monitor: Monitor) -> tuple[str, tuple[str, ...]]:
+        """What the model is to read, and the expander's warnings."""
+        if not job.request.expand or self.world.rank:
+            return job.request.prompt, ()
+        expander = Expander(job.settings.expansion)
+        try:
+            expansion = expander.expand(job.request.prompt, job.inputs, seed=job.seed, monitor=monitor)
+        finally:
+            expander.release()
+        return expansion.prompt, expansion.warnings
 
     def _sample(self, request: Request, monitor: Monitor, on_estimate: OnEstimate | None) -> Latents:
         models, configs = self.models, self.models.configs
-        job = plan_job(request, self.settings, configs, models.device, models.dtype)
+        job = self._plan(request)
         settings, inputs, schedule, seed = job.settings, job.inputs, job.schedule, job.seed
         log.info(
             "%s, %s, %d frames, %d steps, seed %d", request.task, inputs.canvas, inputs.frames, schedule.steps, seed
@@ -108,16 +152,9 @@ class Pipeline:
         if settings.approximations:
             log.info("Approximations: %s", "; ".join(settings.approximations))
         warnings = _warn(inputs.warnings)
-        models.begin(job, monitor)
-
-        prompt = request.prompt
-        if request.expand:
-            expander = Expander(settings.expansion)
-            try:
-                expansion = expander.expand(prompt, inputs, seed=seed, monitor=monitor)
-            finally:
-                expander.release()
-            prompt, warnings = expansion.prompt, warnings + _warn(expansion.warnings)
+        self._open(job, monitor)
+        prompt, notes = self.world.share(self._prompt(job, monitor))
+        warnings += _warn(notes)
 
         conditioning = self._conditioner(prompt, inputs, monitor)
         layout = conditioning.layout(configs.geometry, inputs.canvas, inputs.frames)
@@ -167,11 +204,14 @@ class Pipeline:
 
     def _decode_or_keep(self, latents: Latents, output: Path | None, monitor: Monitor) -> Clip:
         """Minutes of sampling must outlive a failed decode, so the latents are on disk until the clip is whole."""
-        kept = _keep(latents, output)
+        kept: Path = self.world.share(None if self.world.rank else _keep(latents, output))
         try:
-            clip = decode(self.models, latents, output, monitor)
+            clip = decode(self.models, latents, output, self.world, monitor)
+            self.world.agree()
         except Cancelled:
             kept.unlink(missing_ok=True)
+            raise
+        except (DecodeError, RankError):  # from another rank
             raise
         except Exception as error:
             advice = f"The latents are kept: run `h3 decode {kept}`."
@@ -190,28 +230,7 @@ def _keep(latents: Latents, output: Path | None) -> Path:
     return path
 
 
-def _target(output: AnyPath | None) -> Path | None:
-    if output is None:
-        return None
-    check_output(path := Path(output).expanduser())
-    return path
-
-
 def _warn(warnings: tuple[str, ...]) -> list[str]:
     for warning in warnings:
         log.warning(warning)
     return list(warnings)
-
-
-def _choose_device(name: str | torch.device | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"The device must be cpu, cuda or cuda:N, not {name!r}.")
-    if device.type == "cpu":
-        return device
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"There is no device {device}: torch sees {torch.cuda.device_count()} CUDA GPUs.")
-    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)

@@ -1,26 +1,81 @@
 """The ranks that share a job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
 from torch import Tensor
+
+from h3.parallel.streams import Streams
+
+T = TypeVar("T")
+
+
+def split(count: int, parts: int) -> list[slice]:
+    """Consecutive runs whose lengths differ by at most one, the longer first."""
+    each, extra = divmod(count, parts)
+    return [slice(*ends) for ends in pairwise(part * each + min(part, extra) for part in range(parts + 1))]
 
 
 class World:
-    """A world of one."""
+    """A world of one, and the interface of `Ranks`. Every rank makes the same calls in the same order."""
 
     rank = 0
     size = 1
+    replica = 0  # this world's number, among those that one torchrun started
+    replicas = 1
+    device: torch.device | None = None  # None leaves the choice to the pipeline
+
+    @cached_property
+    def store(self) -> dist.Store:
+        """Keys and counters that all replicas see."""
+        return dist.HashStore()
+
+    @cached_property
+    def streams(self) -> Streams:
+        """Kept between jobs, because the CUDA allocator caches memory for each stream apart."""
+        return Streams(self.device)
+
+    def shards(self, rows: int) -> list[slice]:
+        """Every rank's run of the sequence."""
+        return split(rows, self.size)
 
     def shard(self, rows: int) -> slice:
         """This rank's run of the sequence."""
-        return slice(0, rows)
+        return self.shards(rows)[self.rank]
+
+    @contextmanager
+    def job(self) -> Iterator[None]:
+        """All ranks leave alike: one that raises waits for the others, which raise at their next `agree`."""
+        yield
+
+    def agree(self) -> None:
+        """Wait for all ranks, and raise if one of them has left the job with an error."""
+
+    def share(self, value: T | None, source: int = 0) -> T:
+        """`agree`, then the value that rank `source` gave."""
+        return value  # type: ignore[return-value]
+
+    @contextmanager
+    def lockstep(self) -> Iterator[None]:
+        """`agree`, then a block that may use the collectives below. To raise in it strands the other ranks."""
+        yield
+
+    def all_to_all(self, received: Tensor, sent: Tensor, receive_counts: list[int], send_counts: list[int]) -> None:
+        """Runs of the first axis, in rank order. On a GPU this is queued on the current stream."""
+        received.copy_(sent)
 
     def gather(self, rows: Tensor, counts: list[int]) -> Tensor:
         """Every rank's rows, joined in rank order. Rank r has `counts[r]`."""
         return rows
 
-    def shards(self, rows: int) -> list[slice]:
-        """Every rank's run of the sequence."""
-        return [slice(0, rows)]
-
     def sum(self, values: Tensor) -> Tensor:
         """The sum over ranks, with the same bytes on each."""
-        return values
+        return self.gather(values[None], [1] * self.size).sum(0)
+
+    def wait_for_replicas(self) -> None:
+        """Return once every rank of every replica has called this."""

@@ -1,0 +1,64 @@
+"""Ends this process when another rank fails. A rank that waits in a collective can be reached in no other way."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+import torch.distributed as dist
+
+SILENCE = 120.0  # seconds without a heartbeat after which a rank counts as lost
+_BEAT = 0.25  # seconds
+_LINGER = 2.0  # seconds that a failing rank gives the others to read why, before torchrun stops them
+
+
+class Watchdog:
+    """Each rank beats a counter in the store, watches the next rank's, and looks for a posted cause of failure."""
+
+    def __init__(self, store: dist.Store, rank: int, size: int, silence: float) -> None:
+        self._store, self._rank, self._size, self._silence = store, rank, size, silence
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="h3-watchdog", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join(_LINGER)
+
+    def report(self, cause: str) -> None:
+        """Tell the other ranks why this one is leaving. The first cause stands: later ones are its echoes."""
+        self.stop()
+        with suppress(dist.DistError):
+            self._store.compare_set("cause", "", cause)
+            self._acknowledge()
+
+    def _acknowledge(self) -> None:
+        self._store.add("told", 1)
+        deadline = time.monotonic() + _LINGER
+        while self._store.add("told", 0) < self._size and time.monotonic() < deadline:
+            time.sleep(_BEAT / 5)
+
+    def _watch(self) -> None:
+        watched, beats, quiet = (self._rank + 1) % self._size, -1, 0
+        try:
+            while not self._stopped.wait(_BEAT):
+                self._store.add(f"beat/{self._rank}", 1)
+                before, beats = beats, self._store.add(f"beat/{watched}", 0)
+                # Counted in our own beats, not by the clock, so that a run may be suspended and resumed as a whole.
+                quiet = quiet + 1 if beats == before else 0
+                if quiet * _BEAT > self._silence:
+                    self._store.compare_set("cause", "", f"Rank {watched} has been silent for {self._silence:g} s.")
+                if self._store.check(["cause"]):
+                    self._abort(self._store.get("cause").decode())
+        except dist.DistError:
+            if not self._stopped.is_set():
+                self._abort("torchrun has gone, or the first host cannot be reached.")
+
+    def _abort(self, cause: str) -> NoReturn:
+        with suppress(OSError, ValueError):
+            print(f"error: rank {self._rank} stops: {cause}", file=sys.stderr, flush=True)
+        with suppress(dist.DistError):
+            self._acknowledge()
+        os._exit(1)
