@@ -1,5 +1,6 @@
 """Timing and comparing on a GPU."""
 
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -22,3 +23,14 @@ def seconds(work: Callable[[], object], *, repeats: int, warmups: int = 1) -> fl
 
 def relative_error(result: Tensor, reference: Tensor) -> float:
     return float((result.float() - reference.float()).norm() / reference.float().norm())
+
+
+def reset_peak() -> None:
+    """Free what the last measurement left, and start counting memory again."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+
+
+def peak_gib() -> float:
+    return torch.cuda.max_memory_allocated() / 2**30

@@ -1,0 +1,43 @@
+"""The video VAE's decode of a Std clip, in float16, beside diffusers'."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from h3.bench.baseline import their_decoder
+from h3.bench.full_size import FullSize
+from h3.bench.measure import peak_gib, reset_peak, seconds
+from h3.encoders.video_vae import VideoVae
+from h3.kernels.block import choose_kernels
+from h3.weights.seeded import SeededTensors
+
+_STD = (24, 37, 48, 84)  # latents of 124 frames at 1344x768
+_ONE_CHUNK = 7  # latent frames: enough to compile every kernel
+
+
+def run() -> dict[str, Any]:
+    device, config = torch.device("cuda"), FullSize().part("vae")
+    vae = VideoVae(config, choose_kernels("auto", device), device, torch.float16)
+    tensors = SeededTensors(vae.wanted.shapes, device)
+    latents = torch.randn(_STD, generator=torch.Generator().manual_seed(0))
+    frames: dict[str, Any] = {}
+
+    decode = their_decoder(config, tensors, torch.float16)
+    decode(latents[:, :_ONE_CHUNK])
+    theirs = seconds(lambda: frames.update(theirs=decode(latents)), repeats=1, warmups=0)
+    expected = frames.pop("theirs").cpu().numpy()
+    del decode
+
+    list(vae.decode(latents[:, :_ONE_CHUNK], tensors))
+    reset_peak()
+    ours = seconds(lambda: frames.update(ours=list(vae.decode(latents, tensors))), repeats=2, warmups=0)
+    difference = np.abs(np.concatenate(frames["ours"]).astype(np.int16) - expected)
+    return {
+        "diffusers, s": theirs,
+        "ours, s": ours,
+        "speed-up": theirs / ours,
+        "our peak GiB": peak_gib(),
+        "largest difference, levels": int(difference.max()),
+        "mean difference, levels": float(difference.mean()),
+    }

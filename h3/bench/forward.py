@@ -1,0 +1,25 @@
+"""One forward at Std: diffusers, eager and compiled, then each of our presets."""
+
+from typing import Any
+
+import torch
+
+from h3.bench.full_size import dit_tensors
+from h3.bench.timed import profile_ours, time_diffusers, time_ours
+from h3.bench.workloads import Workload, standard_layout
+from h3.config.presets import load_settings
+from h3.model_configs import DitConfig
+
+
+def run() -> dict[str, Any]:
+    config = DitConfig()
+    model = config, dit_tensors(config), Workload.of(standard_layout(), config, torch.device("cuda"))
+    exact, fast = load_settings("exact"), load_settings("fast")
+    eager = time_diffusers(*model, repeats=2)
+    return {
+        "diffusers": eager.figures,
+        "diffusers, compiled": time_diffusers(*model, repeats=2, compiled=True).against(eager),
+        "exact": time_ours(*model, exact, repeats=2).against(eager) | profile_ours(*model, exact),
+        "fast, a sparse step": time_ours(*model, fast, repeats=3).against(eager) | profile_ours(*model, fast),
+        "fast, a warm-up step": time_ours(*model, fast, repeats=1, step=0).figures,
+    }

@@ -1,0 +1,127 @@
+"""Each Triton kernel against its torch twin: interpreted on a CPU, compiled on a GPU."""
+
+import pytest
+import torch
+
+from h3.errors import InputError
+from h3.kernels.block import Fp8Rows, Modulation, Residual, Rope, choose_kernels, twins
+from h3.kernels.block.operands import FP8
+
+SLOTS = 3
+
+
+@pytest.fixture(scope="module")
+def kernels(device):
+    return choose_kernels("triton", device)
+
+
+@pytest.fixture
+def draw(device):
+    generator = torch.Generator(device).manual_seed(0)
+    return lambda *shape, dtype=torch.float32: torch.randn(shape, generator=generator, device=device, dtype=dtype)
+
+
+@pytest.fixture(params=["float32", "float16", "bfloat16", "float8_e4m3fn"])
+def gives(request, device):
+    if device.type == "cpu" and request.param in ("bfloat16", "float8_e4m3fn"):
+        pytest.skip("Triton's interpreter does not round to this type as a GPU does")
+    return getattr(torch, request.param)
+
+
+def takes(gives):
+    return torch.bfloat16 if gives == FP8 else gives
+
+
+def assert_same_rows(ours, twin):
+    """Rounding may tip a value into the next code, so each is allowed one step of its type."""
+    if isinstance(twin, Fp8Rows):
+        torch.testing.assert_close(ours.scales, twin.scales, rtol=1e-2, atol=0)
+        ours, twin = (x.values.float() * x.scales / twin.scales for x in (ours, twin))
+        assert (ours - twin).norm() < 0.01 * twin.norm()
+        torch.testing.assert_close(ours, twin, rtol=0.14, atol=1.0)
+    else:
+        step = max(torch.finfo(twin.dtype).eps, 1e-5)
+        torch.testing.assert_close(ours, twin, rtol=step, atol=4 * step)
+
+
+def norm_operands(draw, rows, width, dtype):
+    slots = (draw(rows).abs() * 7).int() % SLOTS
+    residual = Residual(draw(rows, width, dtype=dtype), draw(SLOTS, width, dtype=dtype))
+    return residual, draw(width, dtype=dtype), Modulation(*draw(2, SLOTS, width, dtype=dtype)), slots
+
+
+@pytest.mark.parametrize("width", [40, 5376])
+@pytest.mark.parametrize("plain", [False, True])
+def test_add_norm(kernels, draw, gives, width, plain):
+    x = draw(5, width, dtype=takes(gives))
+    residual, gain, modulation, slots = norm_operands(draw, 5, width, x.dtype)
+    operands = (None, gain, None, None) if plain else (residual, gain, modulation, slots)
+    ours, twin = x.clone(), x.clone()
+    assert_same_rows(kernels.add_norm(ours, *operands, 0.1, gives), twins.add_norm(twin, *operands, 0.1, gives))
+    assert_same_rows(ours, twin)
+    assert plain == torch.equal(ours, x)
+
+
+@pytest.mark.parametrize("width", [52, 14336])
+def test_swiglu(kernels, draw, gives, width):
+    x = 3 * draw(3, 2 * width, dtype=takes(gives))
+    assert_same_rows(kernels.swiglu(x, gives), twins.swiglu(x, gives))
+
+
+@pytest.mark.parametrize(("heads", "dim", "pairs"), [(3, 24, 9), (11, 128, 48), (4, 64, 24)])
+@pytest.mark.parametrize("parts", [2, 3])
+def test_norm_rope_writes_through_any_strides(kernels, draw, device, heads, dim, pairs, parts):
+    dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+    qkv, gains = draw(6, 3, heads + 2, dim, dtype=dtype)[:, :, 1:-1], draw(2, dim, dtype=dtype) if parts == 3 else None
+    rope = Rope.from_angles(5 * draw(6 if parts == 3 else 3, pairs), dim)
+    ours, twin = (qkv.new_full((parts, 6, heads, dim), torch.nan).transpose(0, 1) for _ in range(2))
+    kernels.norm_rope(qkv, gains, rope, 0.1, ours)
+    twins.norm_rope(qkv, gains, rope, 0.1, twin)
+    assert_same_rows(ours, twin)
+
+
+@pytest.mark.parametrize("choice", ["torch", pytest.param("triton", marks=pytest.mark.gpu)])
+def test_fp8_survives_a_residual_stream_past_a_million(draw, device, choice):
+    kernels = choose_kernels(choice, device)
+    x = draw(8, 256, dtype=torch.bfloat16)
+    x[:3, 7], x[5] = 3e6, 0
+    rows = kernels.quantise(x)
+    assert ((rows.values.float() * rows.scales - x).norm(dim=1) <= 0.04 * x.float().norm(dim=1)).all()
+
+    operands = norm_operands(draw, 8, 256, torch.bfloat16)
+    exact = twins.add_norm(x.clone(), *operands, 1e-5, torch.float32)
+    rows = kernels.add_norm(x, *operands, 1e-5, FP8)
+    assert ((rows.values.float() * rows.scales - exact).norm(dim=1) < 0.04 * exact.norm(dim=1)).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", ["add_norm", "swiglu", "swiglu to fp8", "quantise", "norm_rope"])
+def test_the_last_rows_past_2_31_elements(kernels, draw, kernel):
+    def large(*shape):
+        return draw(2**31 // torch.Size(shape).numel() + 99, *shape, dtype=torch.bfloat16)
+
+    def last(result):
+        return Fp8Rows(*(part[-64:] for part in result)) if isinstance(result, Fp8Rows) else result[-64:]
+
+    if kernel == "add_norm":
+        x, gain = large(5376), draw(5376)
+        run = lambda k, x: k.add_norm(x, Residual(x.clone(), gain[None]), gain, None, None, 1e-5, x.dtype)  # noqa: E731
+    elif kernel == "norm_rope":
+        x, rope = large(3, 56, 128), Rope.from_angles(draw(1, 48), 128)
+
+        def run(k, x):
+            k.norm_rope(x, None, rope, 1e-5, out := x.new_empty(3, len(x), 56, 128).transpose(0, 1))
+            return out
+    elif kernel == "quantise":
+        x, run = large(7168), lambda k, x: k.quantise(x)
+    else:
+        x, run = large(28672), lambda k, x: k.swiglu(x, FP8 if "fp8" in kernel else x.dtype)
+    expected = run(twins, x[-64:].clone())
+    assert_same_rows(last(run(kernels, x)), expected)
+
+
+def test_triton_by_name_needs_a_gpu(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(InputError, match="needs a CUDA GPU"):
+        choose_kernels("triton", torch.device("cpu"))
+    assert choose_kernels("auto", torch.device("cpu")).name == "torch"
