@@ -1,0 +1,89 @@
+"""A rough picture of latents, for the price of one small matrix product.
+
+Each latent cell maps linearly to a few pixels. The map is fitted to whichever VAE is loaded, by encoding a few moving
+test patterns, so it needs no constants and never touches the decoder, which may not fit beside the DiT.
+"""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, interpolate, pixel_shuffle, pixel_unshuffle
+
+from h3.geometry import Geometry
+
+Encode = Callable[[np.ndarray], Tensor]  # uint8 (T, H, W, 3) to (channels, t, h, w)
+
+_DETAIL = 4  # pixels along a side of one cell
+_PATTERNS = 3
+_PATTERN_SIDE = 256  # one tile of the VAE
+_RIDGE = 1e-3  # of a channel's mean variance; channels that the patterns hardly move must not be trusted
+_MOST_FRAMES = 40
+_LONGEST_SIDE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Preview:
+    weight: Tensor  # (channels, 3 * _DETAIL**2)
+    bias: Tensor
+
+    @classmethod
+    def fit(cls, encode: Encode, geometry: Geometry) -> "Preview":
+        generator = torch.Generator().manual_seed(0)
+        cells, patches = [], []
+        for _ in range(_PATTERNS):
+            pattern = _pattern(geometry, generator)
+            latents = encode(pattern.mul(255).round().byte().permute(0, 2, 3, 1).contiguous().numpy())
+            small = adaptive_avg_pool2d(pattern, [_DETAIL * side for side in latents.shape[2:]])
+            shown = torch.stack([small[span].mean(0) for span in _spans(geometry, latents.shape[1])])
+            cells.append(latents.flatten(1).T)
+            patches.append(pixel_unshuffle(shown, _DETAIL).transpose(0, 1).flatten(1).T)
+        x, y = torch.cat(cells).double(), torch.cat(patches).double()
+        centred = x - x.mean(0)
+        gram = centred.T @ centred
+        gram += _RIDGE * gram.diagonal().mean() * torch.eye(len(gram))
+        weight = torch.linalg.solve(gram, centred.T @ y)
+        return cls(weight.float(), (y.mean(0) - x.mean(0) @ weight).float())
+
+    def frames(self, latents: Tensor) -> np.ndarray:
+        """(channels, t, h, w) on any device to uint8 (frames, height, width, 3), spread over the whole clip."""
+        count = latents.shape[1]
+        chosen = torch.linspace(0, count - 1, min(count, _MOST_FRAMES), device=latents.device).round().long()
+        cells = latents[:, chosen].float().movedim(0, -1)
+        pixels = pixel_shuffle((cells @ self.weight.to(cells) + self.bias.to(cells)).movedim(-1, 1), _DETAIL)
+        if (shrink := _LONGEST_SIDE / max(pixels.shape[2:])) < 1:
+            pixels = adaptive_avg_pool2d(pixels, [round(side * shrink) for side in pixels.shape[2:]])
+        return pixels.clamp(0, 1).mul(255).round().byte().movedim(1, -1).contiguous().cpu().numpy()
+
+
+def film_strip(frames: np.ndarray) -> bytes:
+    """One JPEG with the frames from top to bottom."""
+    Image.fromarray(np.concatenate(frames)).save(jpeg := io.BytesIO(), "JPEG", quality=85, subsampling=0)
+    return jpeg.getvalue()
+
+
+def _pattern(geometry: Geometry, generator: torch.Generator) -> Tensor:
+    """(frames, 3, side, side) in 0..1: colour at every scale, weaker when finer as in a photograph, panning."""
+    side = min(_PATTERN_SIDE, geometry.short_edge)
+    picture = torch.full((1, 3, side, side), 0.5)
+    for blobs, strength in ((3, 0.3), (6, 0.2), (12, 0.1), (side // 4, 0.04), (side, 0.02)):
+        noise = torch.randn(1, 3, blobs, blobs, generator=generator)
+        picture += strength * interpolate(noise, (side, side), mode="bilinear")
+    across, down = torch.randint(-2, 3, (2,), generator=generator).tolist()
+    count = geometry.chunk_frames + geometry.chunk_latents
+    return torch.cat([picture.roll((n * down, n * across), (2, 3)) for n in range(count)]).clamp(0, 1)
+
+
+def _spans(geometry: Geometry, latent_frames: int) -> list[slice]:
+    """The frames behind each latent frame. A chunk's first has one frame, and the others share the rest."""
+    each = (geometry.chunk_frames - 1) // (geometry.chunk_latents - 1)
+    spans = []
+    for index in range(latent_frames):
+        chunk, place = divmod(index, geometry.chunk_latents)
+        end = chunk * geometry.chunk_frames + place * each + 1
+        spans.append(slice(end - (each if place else 1), end))
+    return spans
