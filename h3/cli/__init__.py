@@ -1,4 +1,4 @@
-"""The `h3` command. Exit status 2 means bad input, and 1 a job that failed."""
+"""The `h3` command. Exit status 2 means bad input, and 1 a job that failed or a checked prompt with errors."""
 
 import logging
 import sys
@@ -8,6 +8,7 @@ import typer
 from h3.cli.bench import bench
 from h3.cli.generate import decode, generate
 from h3.cli.inspect import inspect
+from h3.cli.prompts import check_prompt, expand
 from h3.errors import H3Error, InputError
 
 
@@ -26,7 +27,7 @@ def build_app() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for command in (generate, inspect, decode, bench):
+    for command in (generate, inspect, decode, expand, check_prompt, bench):
         app.command()(command)
     return app
 

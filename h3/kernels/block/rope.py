@@ -16,6 +16,7 @@ def _norm_rope(
     cos_table: tl.tensor,
     sin_table: tl.tensor,
     out: tl.tensor,
+    places: tl.tensor,
     in_row: tl.int64,
     in_part: tl.int64,
     in_head: tl.int64,
@@ -42,7 +43,10 @@ def _norm_rope(
     inside = own < DIM
     mask = (head < heads) & inside
     source = qkv + row.to(tl.int64) * in_row + head * in_head
-    target = out + row.to(tl.int64) * out_row + head * out_head
+    if places is None:
+        target = out + row.to(tl.int64) * out_row + head * out_head
+    else:
+        target = out + tl.load(places + row * heads + head, mask=head < heads, other=0).to(tl.int64) * out_row
     cos = tl.load(cos_table + row % period * DIM + own, mask=inside, other=0.0)
     sin = tl.load(sin_table + row % period * DIM + own, mask=inside, other=0.0)
 
@@ -60,7 +64,9 @@ def _norm_rope(
         tl.store(target + 2 * out_part + own, tl.load(source + 2 * in_part + own, mask=mask), mask=mask)
 
 
-def norm_rope(qkv: Tensor, gains: Tensor | None, rope: Rope, eps: float, out: Tensor) -> None:
+def norm_rope(
+    qkv: Tensor, gains: Tensor | None, rope: Rope, eps: float, out: Tensor, places: Tensor | None = None
+) -> None:
     rows, _, heads, dim = qkv.shape
     block_dim = triton.next_power_of_2(dim)
     block_heads = max(1, 1024 // block_dim)
@@ -70,8 +76,10 @@ def norm_rope(qkv: Tensor, gains: Tensor | None, rope: Rope, eps: float, out: Te
         rope.cos,
         rope.sin,
         out,
+        places,
         *qkv.stride()[:3],
-        *out.stride()[:3],
+        *out.stride()[:2],
+        out.stride(2) if places is None else 0,
         heads,
         len(rope.cos),
         eps,

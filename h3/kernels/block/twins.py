@@ -35,12 +35,19 @@ def add_norm(
     return quantise(out) if dtype == FP8 else out.to(dtype)
 
 
-def norm_rope(qkv: Tensor, gains: Tensor | None, rope: Rope, eps: float, out: Tensor) -> None:
+def norm_rope(
+    qkv: Tensor, gains: Tensor | None, rope: Rope, eps: float, out: Tensor, places: Tensor | None = None
+) -> None:
     """RMS-normalise and rotate each head of Q and K.
 
     `qkv` is (rows, 3, heads, dim) and `gains` (2, dim). `out` is (rows, 3, heads, dim), or (rows, 2, heads, dim) to
-    leave V uncopied. Both may have any strides before the last axis.
+    leave V uncopied. Both may have any strides before the last axis. With `places`, contiguous int32 (rows, heads),
+    `out` is (slots, 3, dim), and head h of row r goes to slot `places[r, h]`.
     """
+    if places is not None:
+        norm_rope(qkv, gains, rope, eps, in_order := torch.empty_like(qkv))
+        out[places] = in_order.transpose(1, 2)
+        return
     x = rms_norm(qkv[:, :2].float(), qkv.shape[-1:], None, eps)
     if gains is not None:
         x = x * gains[:, None]

@@ -80,6 +80,17 @@ def test_norm_rope_writes_through_any_strides(kernels, draw, device, heads, dim,
     assert_same_rows(ours, twin)
 
 
+@pytest.mark.parametrize("rows", [0, 5])
+def test_norm_rope_scatters_heads_to_their_places(kernels, draw, rows):
+    qkv, gains, rope = draw(rows, 3, 7, 128), draw(2, 128), Rope.from_angles(draw(rows, 48), 128)
+    places = draw(rows * 7).argsort().view(rows, 7).int()
+    twins.norm_rope(qkv, gains, rope, 0.1, in_order := torch.empty_like(qkv))
+    for implementation in (kernels, twins):
+        out = qkv.new_full((3, rows * 7, 128), torch.nan).transpose(0, 1)
+        implementation.norm_rope(qkv, gains, rope, 0.1, out, places)
+        assert_same_rows(out[places].transpose(1, 2), in_order)
+
+
 @pytest.mark.parametrize("choice", ["torch", pytest.param("triton", marks=pytest.mark.gpu)])
 def test_fp8_survives_a_residual_stream_past_a_million(draw, device, choice):
     kernels = choose_kernels(choice, device)
