@@ -2,36 +2,62 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
-from h3.attention import library
+from h3.attention import library, own
 from h3.attention.base import Attention, Dense, Target
+from h3.attention.cudnn_fp8 import cudnn_fp8
+from h3.attention.sparse import Sparse
 from h3.config.attention import AttentionSettings
 from h3.errors import InputError
 from h3.layout import Layout
 
 log = logging.getLogger(__name__)
 
-_BACKENDS = {"flash": library.flash, "cudnn": library.cudnn, "sdpa": library.sdpa}
+_OWN = {"hopper": own.hopper_kernels, "triton": own.triton_kernels}
+_LIBRARIES = {"flash": library.flash, "cudnn": library.cudnn, "cudnn-fp8": cudnn_fp8, "sdpa": library.sdpa}
 
 
 def check_attention(settings: AttentionSettings, *, head_dim: int, dtype: torch.dtype, device: torch.device) -> None:
     """Raise InputError if these settings cannot run here. Called before any weights load."""
-    _dense(settings, Target.of(head_dim, dtype, device))
+    choose_dense(settings, Target.of(head_dim, dtype, device))
 
 
 def plan_attention(
     settings: AttentionSettings, layout: Layout, *, steps: int, head_dim: int, dtype: torch.dtype, device: torch.device
 ) -> Attention:
-    attention = _dense(settings, Target.of(head_dim, dtype, device))
+    target = Target.of(head_dim, dtype, device)
+    dense, sparse = choose_dense(settings, target), settings.sparse
+    attention: Attention
+    if sparse is None:
+        attention = dense
+    elif layout.rows < sparse.min_rows:
+        attention = replace(dense, name=f"{dense.name} (dense: {layout.rows} rows are fewer than {sparse.min_rows})")
+    elif sparse.dense_steps(steps) >= steps:
+        attention = replace(dense, name=f"{dense.name} (dense: every step is warm-up)")
+    else:
+        attention = Sparse.plan(sparse, layout, steps, dense, _kernels(settings, target), device)
     log.info("Attention: %s", attention.name)
     return attention
 
 
-def _dense(settings: AttentionSettings, target: Target) -> Dense:
-    if settings.backend != "auto":
-        return _BACKENDS[settings.backend](target)
+def choose_dense(settings: AttentionSettings, target: Target) -> Dense:
+    if settings.backend in _LIBRARIES:
+        return _LIBRARIES[settings.backend](target)
+    kernels = _kernels(settings, target)
+    if settings.backend in _OWN or kernels.family == "hopper":
+        return kernels.dense()
+    if kernels.bits == 8:
+        with suppress(InputError):
+            return cudnn_fp8(target)
+        return kernels.dense()
     with suppress(InputError):
-        return library.cudnn(target)
+        return library.cudnn(target) if target.capability >= (9, 0) else library.flash(target)
     return library.sdpa(target)
+
+
+def _kernels(settings: AttentionSettings, target: Target) -> own.Kernels:
+    """The libraries have no sparse kernels, so naming one of them settles the dense calls only."""
+    return _OWN.get(settings.backend, own.best_kernels)(target, settings.bits)

@@ -21,7 +21,7 @@ class SparseSettings(Checked):
     dense_layers: int = Field(0, ge=0)
     min_rows: int = Field(4096, ge=0)  # shorter sequences are dense
     keep_non_video: bool = False  # text, audio and picture keys are kept, on top of the budget
-    per_head_budget: bool = False  # a head shares its budget out among its query blocks by need
+    head_recall: float | None = Field(None, gt=0, lt=1)  # a head's budget grows to cover this share of its softmax
     pooled_correction: bool = False  # a dropped block counts as its mean key and mean value
 
     def dense_steps(self, steps: int) -> int:

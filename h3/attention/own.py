@@ -1,0 +1,74 @@
+"""Our own kernels, in three families that do the same work: Hopper's, the portable ones and the torch twins."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+
+from torch import Tensor
+
+from h3.attention.base import Dense, Target
+from h3.errors import InputError
+from h3.kernels.attention import twin
+from h3.kernels.attention.blocks import Attend, Attended, Kept
+
+
+@dataclass(frozen=True)
+class Kernels:
+    family: str
+    bits: int
+    attend: Attend
+    score: Callable[..., Tensor]
+    select: Callable[..., Kept]
+    correct: Callable[[Tensor, Tensor, Tensor, Kept, Attended], Tensor]
+
+    @property
+    def name(self) -> str:
+        return f"{self.family} 8-bit" if self.bits == 8 else self.family
+
+    def dense(self) -> Dense:
+        def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return self.attend(*operands(q, k, v), bits=self.bits).out
+
+        return Dense(self.name, attend)
+
+
+def operands(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The kernels see bare pointers, so a mismatch would not fail by itself."""
+    if q.ndim != 3 or any((x.shape, x.dtype, x.device) != (q.shape, q.dtype, q.device) for x in (k, v)):
+        found = ", ".join(f"{tuple(x.shape)} {x.dtype} on {x.device}" for x in (q, k, v))
+        raise ValueError(f"Q, K and V must be alike and (rows, heads, dim), not {found}.")
+    return q.contiguous(), k.contiguous(), v.contiguous()
+
+
+def torch_kernels(target: Target, bits: int) -> Kernels:
+    return Kernels("torch", bits, twin.attend, twin.score, twin.select, twin.correct)
+
+
+def triton_kernels(target: Target, bits: int, backend: str = "triton") -> Kernels:
+    target.require(backend, capability=(8, 9) if bits == 8 else (8, 0), head_dims=(32, 64, 128))
+    if find_spec("triton") is None:
+        raise InputError(f"The {backend} attention back end needs Triton, which is not installed.")
+    from h3.kernels.attention import correction, portable, router
+
+    return Kernels("triton", bits, portable.attend, router.score, router.select, correction.correct)
+
+
+def hopper_kernels(target: Target, bits: int) -> Kernels:
+    if target.capability != (9, 0):
+        raise InputError("The hopper attention back end needs an H100, H200 or other card of compute capability 9.0.")
+    target.require("hopper", capability=(9, 0), head_dims=(128,))
+    try:
+        from h3.kernels.attention import hopper
+    except ImportError as error:
+        raise InputError(f"The hopper attention back end needs {error.name}, which is not installed.") from None
+    return replace(triton_kernels(target, bits, "hopper"), family="hopper", attend=hopper.attend)
+
+
+def best_kernels(target: Target, bits: int) -> Kernels:
+    """The fastest that run. On a card without FP8 that is bf16, whatever `bits` says."""
+    for family, family_bits in ((hopper_kernels, bits), (triton_kernels, bits), (triton_kernels, 16)):
+        try:
+            return family(target, family_bits)
+        except InputError:
+            continue
+    return torch_kernels(target, bits)

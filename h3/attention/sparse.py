@@ -1,0 +1,114 @@
+"""SubBlock sparse attention: which query blocks may be sparse, how much each keeps, and on which steps."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from h3.attention.base import Dense
+from h3.attention.own import Kernels, operands
+from h3.config.attention import SparseSettings
+from h3.kernels.attention.blocks import KEY_BLOCK, Kept, count_blocks
+from h3.layout import Layout
+
+
+def video_blocks(layout: Layout, size: int) -> Tensor:
+    """bool (blocks,): the blocks of `size` rows that hold nothing but video."""
+    return pad(layout.video_rows, (0, -layout.rows % size), value=True).view(-1, size).all(1)
+
+
+def route(
+    q: Tensor, k: Tensor, query_mask: Tensor, settings: SparseSettings, kernels: Kernels, forced: Tensor | None = None
+) -> Kept:
+    """Choose key blocks. The query blocks that `query_mask` leaves False keep all of them.
+
+    `forced` is int64, the key blocks that are kept on top of the budget.
+    """
+    _check_mask(query_mask, q, settings.query_block)
+    if settings.keep_non_video and forced is None:
+        raise ValueError("keep_non_video needs the list of non-video key blocks.")
+    scores = kernels.score(
+        q, k, query_block=settings.query_block, query_cells=settings.query_cells, key_cells=settings.key_cells
+    )
+    heads, _, blocks = scores.shape
+    extra = 0 if forced is None else len(forced)
+    width = min(blocks, settings.budget(blocks) + extra)
+    budgets = scores.new_full((heads, 1), width, dtype=torch.int32)
+    if settings.head_recall is not None:
+        needs = torch.cat([_needs(some, query_mask, settings.head_recall) for some in scores.split(8)])
+        budgets, width = (needs + extra).clamp(width, blocks), blocks
+    if forced is not None:
+        scores.index_fill_(2, forced, torch.inf)
+    counts = torch.where(query_mask, budgets, blocks)
+    return kernels.select(scores, counts, query_block=settings.query_block, width=width)
+
+
+def sparse_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    query_mask: Tensor,
+    settings: SparseSettings,
+    kernels: Kernels,
+    forced: Tensor | None = None,
+) -> Tensor:
+    """One sparse attention over (rows, heads, dim), whatever the step or length. See `route`."""
+    q, k, v = operands(q, k, v)
+    kept = route(q, k, query_mask, settings, kernels, forced)
+    attended = kernels.attend(q, k, v, kept, bits=kernels.bits)
+    return kernels.correct(q, k, v, kept, attended) if settings.pooled_correction else attended.out
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """An Attention that is dense on the first steps and layers, and sparse from then on."""
+
+    dense: Dense
+    dense_steps: int
+    settings: SparseSettings
+    kernels: Kernels
+    query_mask: Tensor
+    forced: Tensor | None
+
+    @classmethod
+    def plan(
+        cls, settings: SparseSettings, layout: Layout, steps: int, dense: Dense, kernels: Kernels, device: torch.device
+    ) -> "Sparse":
+        forced = (~video_blocks(layout, KEY_BLOCK)).nonzero()[:, 0].to(device) if settings.keep_non_video else None
+        query_mask = video_blocks(layout, settings.query_block).to(device)
+        return cls(dense, settings.dense_steps(steps), settings, kernels, query_mask, forced)
+
+    @property
+    def name(self) -> str:
+        return f"sparse {self.kernels.name} from step {self.dense_steps + 1}, else {self.dense.name}"
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
+        if step < self.dense_steps or layer < self.settings.dense_layers:
+            return self.dense.attend(q, k, v)
+        return sparse_attention(q, k, v, self.query_mask, self.settings, self.kernels, self.forced)
+
+
+def _needs(scores: Tensor, query_mask: Tensor, recall: float) -> Tensor:
+    """int32 (heads, 1): the key blocks that cover `recall` of a sparse query block's softmax, on a head's average."""
+    # Sums of integers do not depend on their order, which depends on the number of heads.
+    mass = (scores - scores.amax(2, keepdim=True)).exp2_().mul_(2**24).long().sort(descending=True).values.cumsum_(2)
+    needs = (mass < mass[..., -1:].double() * recall).sum(2) + 1
+    eights = -((needs * query_mask).sum(1, keepdim=True) // (-8 * query_mask.sum().clamp(min=1)))
+    return (8 * eights).int()
+
+
+def _check_mask(mask: object, q: Tensor, query_block: int) -> None:
+    if mask is None:
+        raise ValueError("Sparse attention needs a query block mask, or text and audio rows would be sparse too.")
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
+        found = mask.dtype if isinstance(mask, Tensor) else type(mask).__name__
+        raise TypeError(f"The query block mask must be a bool tensor, not {found}.")
+    shape = (count_blocks(len(q), query_block),)
+    if mask.shape != shape:
+        raise ValueError(
+            f"The query block mask has shape {tuple(mask.shape)}, but {len(q)} rows in blocks of {query_block} "
+            f"need {shape}."
+        )
+    if mask.device != q.device:
+        raise ValueError(f"The query block mask is on the device {mask.device}, but Q is on {q.device}.")

@@ -1,0 +1,39 @@
+"""What the attention kernels take and give."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+KEY_BLOCK = 64  # rows
+
+
+def count_blocks(rows: int, size: int = KEY_BLOCK) -> int:
+    return -(-rows // size)
+
+
+def log2_scale(dim: int) -> float:
+    """Turns q . k into a logit in base 2."""
+    return math.log2(math.e) / math.sqrt(dim)
+
+
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """The key blocks that each query block attends to."""
+
+    query_block: int  # rows
+    counts: Tensor  # int32 (heads, query blocks), at least 1
+    indices: Tensor  # int16 (heads, query blocks, width), ascending; unset past the count, and where all are kept
+    mask: Tensor  # bool (heads, query blocks, key blocks): the same choice
+
+
+class Attended(NamedTuple):
+    out: Tensor  # (rows, heads, dim)
+    log_sums: Tensor  # fp32 (heads, rows): log2 of the softmax's denominator
+    key_mean: Tensor | None = None  # fp32 (heads, dim), if it was taken from the keys first
+
+
+class Attend(Protocol):
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Attended:
+        """Attention over contiguous (rows, heads, dim); dense if `kept` is None."""

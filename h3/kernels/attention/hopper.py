@@ -1,0 +1,85 @@
+"""The launcher of hopper.cu, which is compiled on first use."""
+
+import ctypes
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from h3.kernels.attention import nvrtc
+from h3.kernels.attention.blocks import KEY_BLOCK, Attended, Kept, count_blocks
+from h3.kernels.attention.quantise import quantise
+
+HEAD_DIM = 128
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The compile-time constants that hopper.cu describes."""
+
+    bits: int
+    consumers: int
+    tile_blocks: int
+    slots: int
+    cluster: int = 1
+    turns: int = 1
+    split: int = 0
+    early_v: int = 0
+    banking: int = 2
+
+    @property
+    def shared_bytes(self) -> int:
+        ring = self.slots * self.tile_blocks * KEY_BLOCK * HEAD_DIM * self.bits // 8
+        bank = self.consumers * 64 * HEAD_DIM * 4 if self.bits == 8 else 0
+        return ring + bank + 512  # and barriers and scales
+
+    def compile(self) -> tuple[bytes, str]:
+        defines = {name.upper(): value for name, value in asdict(self).items()} | {"SHARED_BYTES": self.shared_bytes}
+        return nvrtc.compile_cubin(Path(__file__).with_suffix(".cu"), "sm_90a", defines)
+
+
+# By bits and rows in a sparse query block (None for dense).
+VARIANTS = {
+    (16, None): Variant(16, consumers=2, tile_blocks=2, slots=6, cluster=2),
+    (16, 128): Variant(16, consumers=2, tile_blocks=2, slots=6),
+    (16, 64): Variant(16, consumers=1, tile_blocks=1, slots=7),
+    (8, None): Variant(8, consumers=2, tile_blocks=2, slots=8, cluster=2),
+    (8, 128): Variant(8, consumers=2, tile_blocks=2, slots=8),
+    (8, 64): Variant(8, consumers=1, tile_blocks=2, slots=5),
+}
+
+
+class _Job(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("q", "out", "log_sums", "counts", "indices", "k_scales", "channels")),
+        *((name, ctypes.c_int) for name in ("rows", "heads", "width")),
+    )
+
+
+@cache
+def _kernel(variant: Variant, device: torch.device) -> nvrtc.Kernel:
+    threads = 128 * (1 + variant.consumers)
+    return nvrtc.Kernel(variant.compile()[0], "attend", device, threads=threads, shared_bytes=variant.shared_bytes)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Attended:
+    """An `Attend` for bf16 with a head size of 128."""
+    rows, heads, _ = q.shape
+    variant = VARIANTS[bits, kept.query_block if kept else None]
+    result = Attended(torch.empty_like(q), q.new_empty(heads, rows, dtype=torch.float32))
+    job = _Job(q=q.data_ptr(), out=result.out.data_ptr(), log_sums=result.log_sums.data_ptr(), rows=rows, heads=heads)
+    if kept:
+        job.counts, job.indices, job.width = kept.counts.data_ptr(), kept.indices.data_ptr(), kept.indices.shape[2]
+    sources: list[object]
+    if bits == 8:
+        small = quantise(k, v, swizzled=True)
+        job.k_scales, job.channels = small.k_scales.data_ptr(), small.channels.data_ptr()
+        sources = [ctypes.c_void_p(x.data_ptr()) for x in (small.k, small.v)]
+        result = result._replace(key_mean=small.channels[:, 0])
+    else:
+        sources = [nvrtc.tensor_map(x.flatten(1), (KEY_BLOCK, 64)) for x in (k, v)]
+    clusters = count_blocks(rows, 64 * variant.consumers * variant.cluster)
+    _kernel(variant, q.device).launch((clusters * variant.cluster, heads + 1 if kept else heads), [*sources, job])
+    return result

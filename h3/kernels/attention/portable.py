@@ -1,0 +1,122 @@
+"""Dense and block-sparse attention in plain Triton: bf16 from Ampere on, 8 bits from Ada on."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from h3.kernels.attention.blocks import Attended, Kept, count_blocks, log2_scale
+from h3.kernels.attention.quantise import quantise, row_offsets, to_int8
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Attended:
+    """An `Attend` for a head size of 32, 64 or 128."""
+    rows, heads, dim = q.shape
+    out, log_sums = torch.empty_like(q), q.new_empty(heads, rows, dtype=torch.float32)
+    k, v, k_scales, channels = quantise(k, v) if bits == 8 else (k, v, None, None)
+    query_block, counts, indices = (kept.query_block, kept.counts, kept.indices) if kept else (128, None, None)
+    width = 0 if indices is None else indices.shape[2]
+    _attend[count_blocks(rows, query_block), heads](
+        q, k, v, out, log_sums, counts, indices, k_scales, channels, rows, width, log2_scale(dim),
+        DIM=dim, QUERY_BLOCK=query_block, num_warps=query_block // 16, num_stages=2 if bits == 16 else 3,
+    )  # fmt: skip
+    return Attended(out, log_sums, None if channels is None else channels[:, 0])
+
+
+@triton.jit
+def advance_softmax(logits: tl.tensor, top: tl.tensor, total: tl.tensor) -> tuple[tl.tensor, ...]:
+    """One step of online softmax in base 2: the weights, what earlier ones shrink by, the new maximum and sum."""
+    new_top = tl.maximum(top, tl.max(logits, 1))
+    weights, decay = tl.exp2(logits - new_top[:, None]), tl.exp2(top - new_top)
+    return weights, decay[:, None], new_top, total * decay + tl.sum(weights, 1)
+
+
+@triton.jit
+def _add_block(
+    queries: tl.tensor,
+    scale: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    k_scales: tl.tensor,
+    block: tl.tensor,
+    rows: tl.tensor,
+    top: tl.tensor,
+    total: tl.tensor,
+    result: tl.tensor,
+    DIM: tl.constexpr,
+    LAST: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    head, key, channel = tl.program_id(1), tl.arange(0, 64), tl.arange(0, DIM)
+    real = block * 64 + key < rows
+    if k_scales is not None:
+        at = head.to(tl.int64) * tl.cdiv(rows, 64) + block
+        keys = tl.load(k + at * 64 * DIM + key[None, :] * DIM + channel[:, None])
+        values = tl.load(v + at * 64 * DIM + key[:, None] + channel[None, :] * 64)
+        logits = tl.dot(queries, keys).to(tl.float32) * scale * tl.load(k_scales + at * 4 + key // 4 % 4)[None, :]
+    else:
+        at = row_offsets(block * 64 + key, head, tl.num_programs(1), DIM)
+        keys = tl.load(k + at, real[:, None], 0.0) if LAST else tl.load(k + at)
+        values = tl.load(v + at, real[:, None], 0.0) if LAST else tl.load(v + at)
+        logits = tl.dot(queries, tl.trans(keys)) * scale
+    if LAST:
+        logits = tl.where(real[None, :], logits, float("-inf"))
+    weights, decay, top, total = advance_softmax(logits, top, total)
+    if k_scales is not None:
+        # Summed outside the FP8 tensor cores, whose own running sum has only 13 bits.
+        result = tl.fma(result, decay, tl.dot((weights * 448).to(tl.float8e4nv), values))
+    else:
+        result = tl.dot(weights.to(values.dtype), values, result * decay)
+    return top, total, result
+
+
+@triton.jit(do_not_specialize=["rows", "width"])
+def _attend(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    log_sums: tl.tensor,
+    counts: tl.tensor,
+    indices: tl.tensor,
+    k_scales: tl.tensor,
+    channels: tl.tensor,
+    rows: tl.tensor,
+    width: tl.tensor,
+    scale: tl.tensor,
+    DIM: tl.constexpr,
+    QUERY_BLOCK: tl.constexpr,
+) -> None:
+    head, row = tl.program_id(1), tl.program_id(0) * QUERY_BLOCK + tl.arange(0, QUERY_BLOCK)
+    at = row_offsets(row, head, tl.num_programs(1), DIM)
+    queries = tl.load(q + at, row[:, None] < rows, 0.0)
+    if k_scales is not None:
+        queries = queries.to(tl.float32)
+        step = tl.maximum(tl.max(tl.abs(queries), 1), 1e-12)[:, None] / 127
+        scale *= step + tl.sum(queries * 0.0, 1)[:, None]  # NaN if the row is not finite, which integers would hide
+        queries = to_int8(queries / step)
+    count = tl.cdiv(rows, 64)
+    if counts is not None:
+        entry = head.to(tl.int64) * tl.num_programs(0) + tl.program_id(0)
+        indices += entry * width
+        sparse = tl.load(counts + entry) < count
+        count = tl.load(counts + entry)
+
+    top, total = tl.full((QUERY_BLOCK,), float("-inf"), tl.float32), tl.zeros((QUERY_BLOCK,), tl.float32)
+    result = tl.zeros((QUERY_BLOCK, DIM), tl.float32)
+    for position in range(count - 1):
+        block = position if counts is None else _listed(indices, position, sparse)
+        top, total, result = _add_block(queries, scale, k, v, k_scales, block, rows, top, total, result, DIM, False)
+    last = count - 1 if counts is None else _listed(indices, count - 1, sparse)  # the only one that can be ragged
+    top, total, result = _add_block(queries, scale, k, v, k_scales, last, rows, top, total, result, DIM, True)
+
+    result /= total[:, None]
+    if k_scales is not None:
+        channels += head * 3 * DIM + tl.arange(0, DIM)[None, :]
+        result = result * (tl.load(channels + 2 * DIM) / 448) + tl.load(channels + DIM)
+    tl.store(out + at, result, row[:, None] < rows)
+    tl.store(log_sums + head * rows + row, top + tl.log2(total), row < rows)
+
+
+@triton.jit
+def _listed(indices: tl.tensor, position: tl.tensor, sparse: tl.tensor) -> tl.tensor:
+    return tl.where(sparse, tl.load(indices + position, sparse).to(tl.int32), position)

@@ -1,0 +1,155 @@
+"""K in INT8 and V in FP8, each less its mean over the rows.
+
+Softmax ignores a shift of all keys, and V's mean is added back to the output, so the 8 bits go to what differs
+between rows. K has a scale for every 16 keys and V one for every channel. The attention kernels round Q themselves.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from h3.kernels.attention.blocks import KEY_BLOCK, count_blocks
+
+_CHUNK = 1024  # rows that one program sums; fixed, so that the order of a sum does not depend on the number of heads
+
+
+class Quantised(NamedTuple):
+    k: Tensor  # int8 (heads, key blocks, 64, dim)
+    v: Tensor  # float8 (heads, key blocks, dim, 64)
+    k_scales: Tensor  # fp32 (heads, key blocks, 4): key i of a block has scale i // 4 % 4
+    channels: Tensor  # fp32 (heads, 3, dim): K's mean, V's mean, V's scale
+
+
+def measure_channels(k: Tensor, v: Tensor) -> Tensor:
+    """The `channels` of Quantised."""
+    rows, heads, dim = k.shape
+    chunks = count_blocks(rows, _CHUNK)
+    partial = k.new_empty(heads, chunks, 3, dim, dtype=torch.float32)
+    channels = k.new_empty(heads, 3, dim, dtype=torch.float32)
+    _measure[heads, chunks](k, v, partial, rows, DIM=dim, CHUNK=_CHUNK)
+    _combine[(heads,)](partial, channels, rows, chunks, DIM=dim)
+    return channels
+
+
+def quantise(k: Tensor, v: Tensor, *, swizzled: bool = False) -> Quantised:
+    """`swizzled` orders the bytes of each block as hopper.cu wants them in shared memory."""
+    rows, heads, dim = k.shape
+    blocks = count_blocks(rows)
+    small = Quantised(
+        k.new_empty(heads, blocks, KEY_BLOCK, dim, dtype=torch.int8),
+        k.new_empty(heads, blocks, dim, KEY_BLOCK, dtype=torch.float8_e4m3fn),
+        k.new_empty(heads, blocks, 4, dtype=torch.float32),
+        measure_channels(k, v),
+    )
+    _round[heads, blocks](k, v, *small, rows, DIM=dim, SWIZZLED=swizzled)
+    return small
+
+
+def rescale(x: Tensor, scale: Tensor, offset: Tensor, dtype: torch.dtype) -> Tensor:
+    """x * scale + offset as `dtype`, in one pass. Both are fp32 (heads, dim). FP8 saturates."""
+    rows, heads, dim = x.shape
+    out = torch.empty_like(x, dtype=dtype)
+    _rescale[heads, count_blocks(rows)](x, scale.contiguous(), offset.contiguous(), out, rows, DIM=dim)
+    return out
+
+
+@triton.jit
+def row_offsets(row: tl.tensor, head: tl.tensor, heads: tl.tensor, DIM: tl.constexpr) -> tl.tensor:
+    """(len(row), DIM) offsets into (rows, heads, DIM), which may pass 2^31."""
+    return (row.to(tl.int64)[:, None] * heads + head) * DIM + tl.arange(0, DIM)[None, :]
+
+
+@triton.jit
+def to_int8(x: tl.tensor) -> tl.tensor:
+    return tl.floor(x + 0.5).to(tl.int8)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _measure(
+    k: tl.tensor, v: tl.tensor, partial: tl.tensor, rows: tl.tensor, DIM: tl.constexpr, CHUNK: tl.constexpr
+) -> None:
+    head, chunk = tl.program_id(0), tl.program_id(1)
+    k_sum, v_sum, v_top = (
+        tl.zeros((32, DIM), tl.float32),
+        tl.zeros((32, DIM), tl.float32),
+        tl.zeros((32, DIM), tl.float32),
+    )
+    for start in range(chunk * CHUNK, tl.minimum(rows, (chunk + 1) * CHUNK), 32):
+        row = start + tl.arange(0, 32)
+        at = row_offsets(row, head, tl.num_programs(0), DIM)
+        k_sum += tl.load(k + at, row[:, None] < rows, 0.0).to(tl.float32)
+        values = tl.load(v + at, row[:, None] < rows, 0.0).to(tl.float32)
+        v_sum += values
+        v_top = tl.maximum(v_top, tl.abs(values))
+    partial += (head * tl.num_programs(1) + chunk) * 3 * DIM + tl.arange(0, DIM)
+    tl.store(partial, tl.sum(k_sum, 0))
+    tl.store(partial + DIM, tl.sum(v_sum, 0))
+    tl.store(partial + 2 * DIM, tl.max(v_top, 0))
+
+
+@triton.jit(do_not_specialize=["rows", "chunks"])
+def _combine(partial: tl.tensor, channels: tl.tensor, rows: tl.tensor, chunks: tl.tensor, DIM: tl.constexpr) -> None:
+    head, channel = tl.program_id(0), tl.arange(0, DIM)
+    k_sum, v_sum, v_top = tl.zeros((DIM,), tl.float32), tl.zeros((DIM,), tl.float32), tl.zeros((DIM,), tl.float32)
+    for chunk in range(chunks):
+        at = partial + (head * chunks + chunk) * 3 * DIM + channel
+        k_sum += tl.load(at)
+        v_sum += tl.load(at + DIM)
+        v_top = tl.maximum(v_top, tl.load(at + 2 * DIM))
+    channels += head * 3 * DIM + channel
+    tl.store(channels, k_sum / rows)
+    tl.store(channels + DIM, v_sum / rows)
+    tl.store(channels + 2 * DIM, tl.maximum(v_top + tl.abs(v_sum / rows), 1e-12) / 448)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _round(
+    k: tl.tensor,
+    v: tl.tensor,
+    k_out: tl.tensor,
+    v_out: tl.tensor,
+    k_scales: tl.tensor,
+    channels: tl.tensor,
+    rows: tl.tensor,
+    DIM: tl.constexpr,
+    SWIZZLED: tl.constexpr,
+) -> None:
+    head, key, channel = tl.program_id(0), tl.arange(0, 64), tl.arange(0, DIM)
+    block = head.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
+    row = tl.program_id(1) * 64 + key
+    at, real = row_offsets(row, head, tl.num_programs(0), DIM), row[:, None] < rows
+    channels += head * 3 * DIM + channel[None, :]
+    keys = tl.where(real, tl.load(k + at, real).to(tl.float32) - tl.load(channels), 0.0)
+    values = tl.where(real, tl.load(v + at, real).to(tl.float32) - tl.load(channels + DIM), 0.0)
+
+    tops = tl.max(tl.max(tl.reshape(tl.max(tl.abs(keys), 1), (4, 4, 4)), 2), 0)
+    scales = tl.maximum(tops, 1e-12) / 127
+    # An integer cannot hold a NaN, but K's mean has it, and passes it on through the scale.
+    tl.store(k_scales + block * 4 + tl.arange(0, 4), scales + tl.sum(tl.load(channels) * 0.0))
+    keys *= tl.reshape(tl.broadcast_to(1 / scales[None, :, None], (4, 4, 4)), (64, 1))
+    values *= 1 / tl.load(channels + 2 * DIM)
+
+    k_at = key[:, None] * DIM + channel[None, :]
+    v_at = channel[None, :] * 64 + key[:, None]
+    if SWIZZLED:
+        # Keys move to where a thread finds four neighbours among its scores; 16-byte pieces move apart in the banks.
+        place = key[:, None] // 16 * 16 + key[:, None] // 2 % 2 * 8 + key[:, None] // 4 % 4 * 2 + key[:, None] % 2
+        k_at = place * DIM + (channel[None, :] // 16 ^ place % 8) * 16 + channel[None, :] % 16
+        v_at = channel[None, :] * 64 + (key[:, None] // 16 ^ channel[None, :] // 2 % 4) * 16 + key[:, None] % 16
+        k_at = tl.max_contiguous(tl.multiple_of(k_at, (1, 16)), (1, 16))
+        v_at = tl.max_contiguous(tl.multiple_of(v_at, (16, 1)), (16, 1))
+    tl.store(k_out + block * 64 * DIM + k_at, to_int8(keys))
+    tl.store(v_out + block * 64 * DIM + v_at, values.to(tl.float8e4nv))
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _rescale(
+    x: tl.tensor, scale: tl.tensor, offset: tl.tensor, out: tl.tensor, rows: tl.tensor, DIM: tl.constexpr
+) -> None:
+    head, row = tl.program_id(0), tl.program_id(1) * 64 + tl.arange(0, 64)
+    at, channel = row_offsets(row, head, tl.num_programs(0), DIM), head * DIM + tl.arange(0, DIM)[None, :]
+    values = tl.load(x + at, row[:, None] < rows).to(tl.float32) * tl.load(scale + channel) + tl.load(offset + channel)
+    tl.store(out + at, values.to(out.dtype.element_ty), row[:, None] < rows)
