@@ -23,10 +23,11 @@ class Job:
     part: Part  # which of the two DiTs
     schedule: Schedule
     seed: int
+    warnings: tuple[str, ...] = ()
 
 
 def plan_job(
-    request: Request, settings: Settings, configs: ModelConfigs, device: torch.device, dtype: torch.dtype
+    request: Request, settings: Settings, configs: ModelConfigs, device: torch.device, dtype: torch.dtype, gpus: int = 1
 ) -> Job:
     if not isinstance(request, Request):
         raise InputError(f"Expected an h3.Request, such as h3.Request(prompt=...), not {type(request).__name__}.")
@@ -43,4 +44,5 @@ def plan_job(
         settings.audio_shift or configs.shift("audio_scheduler"),
     )
     seed = secrets.randbits(32) if request.seed is None else request.seed
-    return Job(request, settings, prepare_inputs(request, configs.geometry), part, schedule, seed)
+    inputs = prepare_inputs(request, configs.geometry)
+    return Job(request, settings, inputs, part, schedule, seed, inputs.warnings)

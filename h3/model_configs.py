@@ -4,26 +4,29 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from h3.config import original
+from h3.config.files import RELEASED, FileSettings, Variant
 from h3.errors import CheckpointError, one_line
 from h3.geometry import Geometry
 from h3.request import Task
 
-RELEASED = "MiniMaxAI/MiniMax-H3"
 DEMO = "demo"
 
 Part = Literal["transformer", "transformer_ref", "text_encoder", "vae", "audio_vae"]
 
-_DITS: tuple[Part, ...] = ("transformer", "transformer_ref")
+DITS: dict[Part, Variant] = {"transformer": "fl2va", "transformer_ref": "ref2va"}
+_DIT_FOLDERS = ("diffusion_models", "unet", *DITS)
 # The repository also holds the original packaging; a variant's weights are fetched when a job needs them.
 _SMALL_FILES = [
     "*model_index.json",
     "processor/*",
-    *(f"{part}/*.json" for part in (*_DITS, "text_encoder", "vae", "audio_vae", "scheduler", "audio_scheduler")),
+    *(f"{part}/*.json" for part in (*DITS, "text_encoder", "vae", "audio_vae", "scheduler", "audio_scheduler")),
 ]
 
 
@@ -58,19 +61,45 @@ class DitConfig:
 @dataclass(frozen=True)
 class ModelConfigs:
     name: str  # as the user gave it
-    folder: Path  # in the diffusers layout
+    folder: Path  # holds the configs and the tokenizer, in the diffusers layout or in MiniMax's own
     repo: str | None = None  # where missing weights come from; `folder` is then a snapshot named after its commit
+    files: FileSettings = field(default_factory=FileSettings)
+    store: Path | None = None  # a folder of single files, such as ComfyUI's models; `folder`'s weights are not used
+
+    @cached_property
+    def originals(self) -> dict[Variant, Path]:
+        """MiniMax's own FL2VA and Ref2VA folders: this one, or those inside it."""
+        folders = [] if self.repo else [self.folder, self.folder / "FL2VA", self.folder / "Ref2VA"]
+        return {variant: folder for folder in folders if (variant := original_variant(folder))}
+
+    @cached_property
+    def diffusers_layout(self) -> bool:
+        return not self.originals or (self.folder not in self.originals.values() and self._has("vae/config.json"))
+
+    @property
+    def processor(self) -> Path:
+        return self._home / "processor"
 
     def part(self, part: Part) -> dict[str, Any]:
-        return self._read(f"{part}/config.json")
+        if self.diffusers_layout:
+            # The two DiTs are alike, and few users hold both.
+            names = [part, *DITS] if part in DITS else [part]
+            return self._read(f"{next((name for name in names if self._has(f'{name}/config.json')), part)}/config.json")
+        try:
+            return original.convert("transformer" if part in DITS else part, self._read)
+        except (KeyError, TypeError) as key:
+            raise CheckpointError(f"{self.name}: the config of {part} lacks {key}. Is this MiniMax-H3?") from None
 
     def dit(self, part: Part) -> DitConfig:
         config = self.part(part)
-        if unknown := config.keys() - {field.name for field in fields(DitConfig)}:
+        if unknown := config.keys() - {entry.name for entry in fields(DitConfig)}:
             raise CheckpointError(f"{self.name}: {part}/config.json has settings that h3 lacks: {sorted(unknown)}.")
         return DitConfig(**{**config, "patch_size": tuple(config.get("patch_size", DitConfig.patch_size))})
 
     def shift(self, scheduler: Literal["scheduler", "audio_scheduler"]) -> float:
+        if not self.diffusers_layout:
+            shifts = _index(self._home)["sigma_shift_scales"]
+            return float(shifts["video" if scheduler == "scheduler" else "audio"])
         config = self._read(f"{scheduler}/scheduler_config.json")
         if config.get("stochastic_sampling"):
             raise CheckpointError(f"{self.name}: {scheduler} asks for stochastic sampling, which h3 lacks.")
@@ -78,8 +107,7 @@ class ModelConfigs:
 
     @cached_property
     def geometry(self) -> Geometry:
-        index = self._read("modular_model_index.json") if (self.folder / "modular_model_index.json").exists() else {}
-        dit = next((part for part in _DITS if (self.folder / part).is_dir()), _DITS[0])
+        index = self._read("modular_model_index.json") if self._has("modular_model_index.json") else {}
         vae, audio_vae = self.part("vae"), self.part("audio_vae")
         try:
             return Geometry(
@@ -87,7 +115,7 @@ class ModelConfigs:
                 max_pixels=index.get("canvas_max_pixels", Geometry.max_pixels),
                 reference_short_edge=index.get("reference_image_short_edge", Geometry.reference_short_edge),
                 latent_scale=math.prod(vae["spatial_downsample_factors"]),
-                patch=self.dit(dit).patch_size,
+                patch=self.dit("transformer").patch_size,
                 chunk_frames=vae["clip_length"],
                 chunk_latents=math.ceil(vae["clip_length"] / math.prod(vae["temporal_downsample_factors"])),
                 sample_rate=audio_vae["sampling_rate"],
@@ -96,26 +124,88 @@ class ModelConfigs:
         except KeyError as key:
             raise CheckpointError(f"{self.name}: a VAE's config.json lacks {key}. Is this MiniMax-H3?") from None
 
+    @property
+    def _home(self) -> Path:
+        return self.folder if self.diffusers_layout else next(iter(self.originals.values()))
+
+    def _has(self, relative: str) -> bool:
+        return (self.folder / relative).exists()
+
     def _read(self, relative: str) -> dict[str, Any]:
-        path = self.folder / relative
-        try:
-            config = json.loads(path.read_bytes())
-        except OSError as error:
-            raise CheckpointError(f"{path}: {error.strerror}. h3 needs MiniMax-H3 in the diffusers layout.") from None
-        except ValueError as error:
-            raise CheckpointError(f"{path} is not valid JSON: {error}.") from None
-        return {key: value for key, value in config.items() if not key.startswith("_")}
+        return {key: value for key, value in _json(self._home / relative).items() if not key.startswith("_")}
 
 
-def find_model(model: str | os.PathLike[str], *, offline: bool = False) -> ModelConfigs:
-    """`model` is "demo", a folder or a Hub id. Only configs and the tokenizer are downloaded."""
-    name = os.fspath(model)
+class _BuiltIn(ModelConfigs):
+    """The released model's sizes, for planning before anything has been downloaded."""
+
+    geometry = Geometry()
+
+    def part(self, part: Part) -> dict[str, Any]:
+        return {}
+
+    def shift(self, scheduler: Literal["scheduler", "audio_scheduler"]) -> float:
+        return 12.0 if scheduler == "scheduler" else 3.0
+
+
+def original_variant(folder: Path) -> Variant | None:
+    """Which of MiniMax's own two folders this is, if either."""
+    partition = _index(folder).get("partition")
+    return partition if partition in DITS.values() else None
+
+
+def find_model(
+    model: str | os.PathLike[str], *, offline: bool = False, files: FileSettings | None = None
+) -> ModelConfigs:
+    """`model` is "demo", a folder, a DiT's file or a Hub id. Only configs and the tokenizer are downloaded."""
+    name, files = os.fspath(model), files or FileSettings()
     if model == DEMO:
-        return ModelConfigs(name, Path(__file__).parent / "demo")
-    if (folder := Path(name).expanduser()).is_dir():
-        return ModelConfigs(str(folder.resolve()), folder.resolve())
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
-        raise CheckpointError(f"The model {name!r} is not a folder, a Hub id such as {RELEASED}, or {DEMO!r}.")
+        if files.weights:
+            raise CheckpointError("The demo model's weights are random, and cannot be mixed with files.")
+        return ModelConfigs(name, Path(__file__).parent / "demo", files=files)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for "~name")
+    if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for an overlong name)
+        return replace(_from_hub(name, offline), files=files)
+    if path.is_file():
+        path = path.parent.resolve() / path.name  # in the Hub's cache, only the link has the name
+        files = files.replace(weights=tuple(dict.fromkeys((str(path), *files.weights))))
+        home = next((up.parent for up in path.parents[:3] if up.name in _DIT_FOLDERS), path.parent)
+    else:
+        home = path = path.resolve()
+    own = ModelConfigs(str(path), home, files=files)
+    if own.originals or any((home / f"{part}/config.json").exists() for part in (*DITS, "vae", "audio_vae")):
+        return own
+    store = home / "models" if (home / "models").is_dir() else home
+    if not files.weights and not any(single_files(store)):
+        raise CheckpointError(f"{path} holds no model: no diffusers layout, FL2VA or Ref2VA folder, or single files.")
+    if (base := Path(files.configs).expanduser()).is_dir():
+        return ModelConfigs(str(path), base.resolve(), files=files, store=store)
+    try:
+        return replace(_from_hub(files.configs, offline), name=str(path), repo=None, files=files, store=store)
+    except CheckpointError as error:
+        advice = "Single files need the release's configs and tokenizer: set files.configs to a folder with them."
+        raise CheckpointError(f"{str(error).rstrip('.')}. {advice}") from None
+
+
+def single_files(store: Path) -> Iterator[Path]:
+    """The weight files in a folder, and in those of its subfolders where ComfyUI or a release keeps H3's parts."""
+    inside = (*_DIT_FOLDERS, "text_encoders", "text_encoder", "clip", "vae", "audio_vae")
+    paths = [*store.iterdir()]
+    for name in inside:
+        # Models are often linked in from another disk.
+        paths += (Path(top, file) for top, _, names in os.walk(store / name, followlinks=True) for file in names)
+    return (path for path in sorted(paths) if path.suffix.lower() in (".safetensors", ".sft", ".gguf"))
+
+
+def offline_geometry(model: str | os.PathLike[str]) -> Geometry:
+    """A model's sizes without touching the network. Those of the released model are built in."""
+    return find_model(model, offline=True).geometry
+
+
+def _from_hub(name: str, offline: bool) -> ModelConfigs:
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.lower().endswith((".safetensors", ".gguf")):
+        raise CheckpointError(f"The model {name!r} is not a folder, a file, a Hub id such as {RELEASED}, or {DEMO!r}.")
+    if offline and name == RELEASED:
+        return _BuiltIn(name, Path(os.devnull), repo=name)
 
     from huggingface_hub import snapshot_download
 
@@ -127,6 +217,19 @@ def find_model(model: str | os.PathLike[str], *, offline: bool = False) -> Model
     return ModelConfigs(name, Path(snapshot), repo=name)
 
 
-def offline_geometry(model: str | os.PathLike[str]) -> Geometry:
-    """A model's sizes without touching the network. Those of the released model are built in."""
-    return Geometry() if model == RELEASED else find_model(model, offline=True).geometry
+def _index(folder: Path) -> dict[str, Any]:
+    path = folder / "model_index.json"
+    return _json(path).get("_minimax_h3", {}) if path.is_file() else {}
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+    except OSError as error:
+        needs = "h3 needs all the configs of MiniMax-H3, in the diffusers layout or in MiniMax's own."
+        raise CheckpointError(f"{path}: {error.strerror}. {needs}") from None
+    except ValueError as error:
+        raise CheckpointError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(config, dict):
+        raise CheckpointError(f"{path} is not a JSON object.")
+    return config

@@ -35,7 +35,7 @@ class Models:
 
     @cached_property
     def tokeniser(self) -> Tokeniser:
-        return Tokeniser(self.configs.folder / "processor")
+        return Tokeniser(self.configs.processor)
 
     @cached_property
     def text_encoder(self) -> TextEncoder:
@@ -79,6 +79,12 @@ class Models:
             loader = Loader(self.tensors[part], self.device, self.dtype, self.kernels)
             self._dit = key, Dit(self.configs.dit(part), loader, monitor, fp8=settings.fp8)
         return self._dit[1]
+
+    def make_room(self, stage: str) -> None:
+        """Free what the stage's plan has no room for."""
+
+    def finish(self, monitor: Monitor) -> None:
+        """Keep the job's timings."""
 
     def release_dit(self) -> None:
         self._dit = None

@@ -13,8 +13,8 @@ from typer import Argument, Option
 from h3.errors import InputError
 from h3.request import Request
 
-Model = Annotated[str, Option(envvar="H3_MODEL", help='A Hub id, a folder, or "demo".')]
-Preset = Annotated[str | None, Option(help="exact (the default), fast or fastest.")]
+Model = Annotated[str, Option(envvar="H3_MODEL", help='A Hub id, a folder, a DiT file, or "demo".')]
+Preset = Annotated[str | None, Option(help="exact (the default), fast, fastest, turbo or turbo4.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings, laid over the preset.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. The default is a GPU if there is one.")]
 
@@ -56,19 +56,51 @@ class RequestFlags:
         return Request(**self.given())
 
 
-def request_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer every field of RequestFlags in place of the command's first parameter, which receives them."""
-    shared = list(inspect.signature(RequestFlags).parameters.values())
-    own = list(inspect.signature(command).parameters.values())[1:]
-    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared + own]
+def _model_flag(*names: str, help: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Files and memory", show_default=False)
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The `files` and `memory` settings."""
+
+    weights: Annotated[list[str] | None, _model_flag(help="A file that replaces the part it holds. Repeats.")] = None
+    variant: Annotated[str | None, _model_flag(help="fl2va or ref2va, for a DiT file whose name does not say.")] = None
+    qkv_order: Annotated[str | None, _model_flag(help="stacked or interleaved, for an unknown DiT file.")] = None
+    lora_dir: Annotated[str | None, _model_flag(help="A folder in which LoRAs are found by name.")] = None
+    max_gpu_memory: Annotated[str | None, _model_flag(help="In GiB, for each GPU. The default is what is free.")] = None
+    max_host_memory: Annotated[str | None, _model_flag(help="In GiB, beside the page cache.")] = None
+
+    def overrides(self) -> dict[str, Any]:
+        """The flags that were given, for `load_settings`."""
+        files = {"weights": self.weights or None, "variant": self.variant, "qkv_order": self.qkv_order}
+        tables = {
+            "files": files | {"loras": self.lora_dir},
+            "memory": {"max_gpu": self.max_gpu_memory, "max_host": self.max_host_memory},
+        }
+        return {name: {k: v for k, v in table.items() if v is not None} for name, table in tables.items()}
+
+
+def _spread(group: type, command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer every field of the dataclass `group` in place of the command's parameter of that type."""
+    shared = list(inspect.signature(group).parameters.values())
+    own = dict(inspect.signature(command).parameters)
+    name = next(name for name, parameter in own.items() if parameter.annotation is group)
+    del own[name]
+    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in (*shared, *own.values())]
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
-        command(RequestFlags(**{parameter.name: values.pop(parameter.name) for parameter in shared}), **values)
+        flags = group(**{parameter.name: values.pop(parameter.name) for parameter in shared})
+        command(**{name: flags}, **values)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+request_flags = functools.partial(_spread, RequestFlags)
+model_flags = functools.partial(_spread, ModelFlags)
 
 
 def read_text(path: Path) -> str:

@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from h3.config.settings import Settings
 from h3.errors import InputError
@@ -36,11 +36,16 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in top.items():
         if isinstance(value, Mapping):
             merged[key] = overlay(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
-        elif value is False and key in ("cache", "sparse"):
+        elif value is False and key in ("cache", "sparse", "turbo"):
             merged.pop(key, None)
         else:
             merged[key] = value
     return merged
+
+
+def known_files(kind: Literal["checkpoints", "loras"]) -> dict[str, Any]:
+    """What is known about published files that their headers do not say."""
+    return _read(_folder() / "known" / f"{kind}.toml")
 
 
 def _folder() -> Path:

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 from h3.checked import Checked
 from h3.config.attention import AttentionSettings
 from h3.config.expansion import ExpansionSettings
+from h3.config.files import FileSettings
+from h3.config.memory import MemorySettings
 from h3.config.parallel import ParallelSettings
 
 
@@ -27,18 +29,22 @@ class Settings(Checked):
     audio_shift: float | None = Field(None, ge=0.01, le=100)
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     kernels: Literal["auto", "triton", "torch"] = "auto"
-    fp8: bool = False
+    fp8: bool | Literal["auto"] = False  # "auto": wherever the card has FP8 arithmetic
+    turbo: Literal[4, 8] | str | None = None  # the published LoRA for this many steps, or a known one by name
     attention: AttentionSettings = AttentionSettings()
     cache: CacheSettings | None = None
     mp4: Mp4Settings = Mp4Settings()
+    files: FileSettings = FileSettings()
+    memory: MemorySettings = MemorySettings()
     parallel: ParallelSettings = ParallelSettings()
     expansion: ExpansionSettings = ExpansionSettings()
 
     @property
     def approximations(self) -> list[str]:
         """Names, for the log and the MP4, of whatever departs from the model's own maths."""
+        turbo = ["turbo LoRA"] if self.turbo else []
         fp8 = ["FP8 linear layers"] if self.fp8 else []
-        return fp8 + self.attention.approximations + (["step cache"] if self.cache else [])
+        return turbo + fp8 + self.attention.approximations + (["step cache"] if self.cache else [])
 
     @field_validator("dtype", mode="before")
     @classmethod

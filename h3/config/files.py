@@ -1,0 +1,42 @@
+"""Which files a model is read from, where its folder alone does not settle that. See docs/checkpoints.md."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, field_validator
+
+from h3.checked import Checked
+
+RELEASED = "MiniMaxAI/MiniMax-H3"
+
+Variant = Literal["fl2va", "ref2va"]
+QkvOrder = Literal["stacked", "interleaved"]
+
+
+def _absolute(path: Any) -> str:
+    """An MP4 records these, and is made again from any folder. Links stay: a file is known by its name."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path).strip() or "\0" in os.fspath(path):
+        raise ValueError(f"{path!r} is not a path.")
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (Path.expanduser raises for "~name")
+
+
+LocalPath = Annotated[str, BeforeValidator(_absolute)]
+
+
+class FileSettings(Checked):
+    weights: tuple[LocalPath, ...] = ()  # files or folders of shards; each replaces the part that it holds
+    variant: Variant | None = None  # of a DiT file whose name does not say
+    qkv_order: QkvOrder | None = None  # of a DiT with fused Q, K and V
+    configs: str = RELEASED  # a Hub id or a folder: the configs and tokenizer that single files lack
+    time_embedder: LocalPath | None = None  # an unpruned DiT, which lets a pruned one take full-width AdaLN LoRAs
+    loras: LocalPath | None = None  # a folder in which LoRAs are found by name
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else (value,)
+
+    @field_validator("variant", "qkv_order", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.strip().lower() if isinstance(value, str) else value

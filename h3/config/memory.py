@@ -1,0 +1,25 @@
+"""Budgets for memory. See docs/memory.md."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from h3.checked import Checked
+
+
+def _gibibytes(size: Any) -> Any:
+    """Cards and memory sticks are sold as "GB" but measure in GiB, so the two mean the same here."""
+    if not isinstance(size, str):
+        return size
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([gm])(?:i?b)?)?", size.strip().lower())):
+        raise ValueError(f"expected a size such as 12, 11.5GiB or 8000MiB, not {size!r}.")
+    return float(match[1]) / (1024 if match[2] == "m" else 1)
+
+
+Gibibytes = Annotated[float, Field(gt=0, le=2**20), BeforeValidator(_gibibytes)]
+
+
+class MemorySettings(Checked):
+    max_gpu: Gibibytes | None = None  # for each GPU, CUDA's own context included. None: what is free
+    max_host: Gibibytes | None = None  # for all ranks together, the page cache left out
