@@ -4,7 +4,6 @@ import json
 import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from h3.errors import InputError, one_line
 from h3.layout import Grid
+from h3.media import replacing
 from h3.record import Record
 
 
@@ -23,13 +23,8 @@ class Latents:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         tensors = {"video": self.video.cpu().contiguous(), "audio": self.audio.cpu().contiguous()}
-        partial = Path(f"{os.fspath(path)}.part")
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with replacing(path) as partial:
             partial.write_bytes(save(tensors, {"h3": json.dumps(self.record.to_json())}))
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Latents":

@@ -13,7 +13,7 @@ from h3.request import MediaFile, Request
 FORMAT = 1
 
 # These describe a machine, may name a private server, and do not change the clip.
-_LOCAL_SETTINGS = {"parallel", "expansion"}
+_LOCAL_SETTINGS = {"parallel", "expansion", "memory"}
 _IN_MEMORY = {"in_memory": True}
 
 

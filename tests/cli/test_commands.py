@@ -1,0 +1,117 @@
+"""The command line, called as a shell calls it."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import h3
+from h3.cli import main
+from h3.encoders.video_vae import VideoVae
+from h3.media import read_clip
+from h3.record import Record
+from tests.support.samples import picture
+
+
+@pytest.fixture
+def h3_command(capsys, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("H3_MODEL", str(checkpoint))
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, *capsys.readouterr()
+
+    return call
+
+
+SHORT = ("--seconds", 1, "--steps", 2, "--device", "cpu")
+
+
+def test_the_demo_says_what_it_is_and_writes_a_clip(h3_command):
+    status, out, err = h3_command("generate", "A ball", "--model", "demo", "--short-edge", 64, *SHORT)
+    assert status == 0
+    assert "weights are random" in err
+    assert "denoise: 2/2" in err
+    assert f"seed {Record.read('out.mp4').request['seed']}" in out
+
+
+def test_a_clip_is_made_again_from_its_mp4_in_another_folder(h3_command, tmp_path, monkeypatch):
+    picture(64, 96).save("first.png")
+    prompt = '[bold]$HOME[/] "狐" <d>[English] It\'s me.</d>'
+    assert h3_command("generate", prompt, "--first-frame", "first.png", "--preset", "fast", *SHORT)[0] == 0
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    assert h3_command("generate", "--from", "../out.mp4", "--device", "cpu")[0] == 0
+    assert Record.read("out.mp4").request["prompt"] == prompt
+    assert (elsewhere / "out.mp4").read_bytes() == (tmp_path / "out.mp4").read_bytes()
+
+
+def test_a_failed_decode_is_finished_by_the_command_that_it_names(h3_command, tmp_path, monkeypatch):
+    def out_of_memory(*_, **__):
+        raise RuntimeError("CUDA out of memory")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(VideoVae, "decode", out_of_memory)
+        status, _, err = h3_command("generate", "A fox", "-o", "my fox.mp4", *SHORT)
+    assert status == 1
+    assert "h3 decode 'my fox.latents.safetensors'" in err
+    assert h3_command("decode", "my fox.latents.safetensors", "--device", "cpu")[0] == 0
+    assert len(read_clip("my fox.mp4")[0]) == 39
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((), "prompt is required"),
+        (("x", "--seconds", 16), "at most 15"),
+        (("x", "--width", 1280, "--height", 720), "704"),
+        (("x", "--ref", "absent.wav"), "absent.wav"),
+        (("x", "--preset", "quick"), "Choose from exact"),
+        (("x", "--attention", "cudnn", "--device", "cpu"), "NVIDIA GPU"),
+        (("x", "--model", "/absent/model"), "not a folder"),
+        (("x", "--device", "tpu"), "cpu, cuda"),
+        (("--prompt-file", "absent.txt"), "absent.txt"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(h3_command, tmp_path, arguments, cause):
+    status, out, err = h3_command("generate", *arguments)
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert cause in err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_prompt_file_from_notepad_is_the_same_prompt(h3_command, tmp_path):
+    (tmp_path / "prompt.txt").write_bytes("\ufeffA fox.\r\nIn snow.\r\n".encode())
+    assert h3_command("generate", "--prompt-file", "prompt.txt", *SHORT)[0] == 0
+    assert Record.read("out.mp4").request["prompt"] == "A fox.\nIn snow."
+
+
+def test_inspect_knows_the_released_model_without_network_or_weights():
+    command = [sys.executable, "-m", "h3", "inspect", "A fox", "--seconds", "15", "--model", "MiniMaxAI/MiniMax-H3"]
+    result = subprocess.run(command, capture_output=True, check=True, env={"HF_HUB_OFFLINE": "1"})
+    report = json.loads(result.stdout)
+    assert [report[key] for key in ("task", "width", "height", "frames")] == ["t2va", 1344, 768, 362]
+
+
+def test_compare_measures_each_variant_against_exact(h3_command, tmp_path):
+    (tmp_path / "same.toml").write_text("[attention]\nbackend = 'sdpa'")
+    status, out, _ = h3_command("compare", "A fox", "--preset", "same.toml", "--preset", "fast", "--json", *SHORT)
+    assert status == 0
+    rows = json.loads(out)["presets"]
+    assert list(rows) == ["exact", "same", "fast"]
+    assert (rows["same"]["psnr"], rows["same"]["ssim"], rows["same"]["spectral"]) == (None, pytest.approx(1), 0)
+    assert 20 < rows["fast"]["psnr"] < 60
+    assert rows["fast"]["spectral"] > 0
+
+    sheet, fast = (read_clip(f"outputs/compare/{name}.mp4")[0].astype(float) for name in ("side-by-side", "fast"))
+    assert sheet.shape == (39, 160, 192, 3)
+    assert np.corrcoef(sheet[:, 96:, :96].ravel(), fast.ravel())[0, 1] > 0.9
+
+
+def test_importing_h3_does_not_import_torch():
+    subprocess.run([sys.executable, "-c", "import sys, h3.cli; assert 'torch' not in sys.modules"], check=True)
+    assert all(hasattr(h3, name) for name in h3.__all__)
