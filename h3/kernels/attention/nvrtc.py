@@ -53,7 +53,7 @@ def _context(device: torch.device) -> Iterator[None]:
 
 
 def tensor_map(matrix: Tensor, box: tuple[int, int]) -> ctypes.Array[ctypes.c_char]:
-    """Describes a bf16 matrix to the copy engine, for swizzled boxes of (rows, 64 columns). Rows past the end read 0."""
+    """Describes a bf16 matrix to the copy engine, for swizzled boxes of (rows, 64 columns). Rows past it read 0."""
     with _context(matrix.device):
         described = _checked(
             driver.cuTensorMapEncodeTiled(

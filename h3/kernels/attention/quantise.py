@@ -44,7 +44,9 @@ def quantise(k: Tensor, v: Tensor, *, swizzled: bool = False) -> Quantised:
         k.new_empty(heads, blocks, 4, dtype=torch.float32),
         measure_channels(k, v),
     )
-    _round[heads, blocks](k, v, *small, rows, DIM=dim, SWIZZLED=swizzled)
+    options = {"DIM": dim, "SWIZZLED": swizzled}
+    _round_keys[heads, blocks, 4](k, small.k, small.k_scales, small.channels, rows, num_warps=1, **options)
+    _round_values[heads, blocks](v, small.v, small.channels, rows, **options)
     return small
 
 
@@ -64,7 +66,8 @@ def row_offsets(row: tl.tensor, head: tl.tensor, heads: tl.tensor, DIM: tl.const
 
 @triton.jit
 def to_int8(x: tl.tensor) -> tl.tensor:
-    return tl.floor(x + 0.5).to(tl.int8)
+    """Rounds to nearest: adding 1.5 x 2^23 leaves the integer in the lowest bits."""
+    return (x + 12582912.0).to(tl.int32, bitcast=True).to(tl.int8)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -106,43 +109,53 @@ def _combine(partial: tl.tensor, channels: tl.tensor, rows: tl.tensor, chunks: t
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _round(
+def _round_keys(
     k: tl.tensor,
-    v: tl.tensor,
-    k_out: tl.tensor,
-    v_out: tl.tensor,
-    k_scales: tl.tensor,
+    out: tl.tensor,
+    scales: tl.tensor,
     channels: tl.tensor,
     rows: tl.tensor,
     DIM: tl.constexpr,
     SWIZZLED: tl.constexpr,
 ) -> None:
-    head, key, channel = tl.program_id(0), tl.arange(0, 64), tl.arange(0, DIM)
+    """The 16 keys of a block that share a scale."""
+    head, group, channel = tl.program_id(0), tl.program_id(2), tl.arange(0, DIM)[None, :]
     block = head.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
+    key = tl.arange(0, 16) // 4 * 16 + group * 4 + tl.arange(0, 16) % 4
     row = tl.program_id(1) * 64 + key
     at, real = row_offsets(row, head, tl.num_programs(0), DIM), row[:, None] < rows
-    channels += head * 3 * DIM + channel[None, :]
-    keys = tl.where(real, tl.load(k + at, real).to(tl.float32) - tl.load(channels), 0.0)
-    values = tl.where(real, tl.load(v + at, real).to(tl.float32) - tl.load(channels + DIM), 0.0)
-
-    tops = tl.max(tl.max(tl.reshape(tl.max(tl.abs(keys), 1), (4, 4, 4)), 2), 0)
-    scales = tl.maximum(tops, 1e-12) / 127
+    mean = tl.load(channels + head * 3 * DIM + tl.broadcast_to(channel, (16, DIM)))
+    keys = tl.where(real, tl.load(k + at, real).to(tl.float32) - mean, 0.0)
+    scale = tl.maximum(tl.max(tl.abs(keys)), 1e-12) / 127
     # An integer cannot hold a NaN, but K's mean has it, and passes it on through the scale.
-    tl.store(k_scales + block * 4 + tl.arange(0, 4), scales + tl.sum(tl.load(channels) * 0.0))
-    keys *= tl.reshape(tl.broadcast_to(1 / scales[None, :, None], (4, 4, 4)), (64, 1))
-    values *= 1 / tl.load(channels + 2 * DIM)
+    tl.store(scales + block * 4 + group, scale + tl.sum(tl.load(channels + head * 3 * DIM + channel) * 0.0))
 
-    k_at = key[:, None] * DIM + channel[None, :]
-    v_at = channel[None, :] * 64 + key[:, None]
+    to = key[:, None] * DIM + channel
     if SWIZZLED:
         # Keys move to where a thread finds four neighbours among its scores; 16-byte pieces move apart in the banks.
-        place = key[:, None] // 16 * 16 + key[:, None] // 2 % 2 * 8 + key[:, None] // 4 % 4 * 2 + key[:, None] % 2
-        k_at = place * DIM + (channel[None, :] // 16 ^ place % 8) * 16 + channel[None, :] % 16
-        v_at = channel[None, :] * 64 + (key[:, None] // 16 ^ channel[None, :] // 2 % 4) * 16 + key[:, None] % 16
-        k_at = tl.max_contiguous(tl.multiple_of(k_at, (1, 16)), (1, 16))
-        v_at = tl.max_contiguous(tl.multiple_of(v_at, (16, 1)), (16, 1))
-    tl.store(k_out + block * 64 * DIM + k_at, to_int8(keys))
-    tl.store(v_out + block * 64 * DIM + v_at, values.to(tl.float8e4nv))
+        place = (key // 16 * 16 + key // 2 % 2 * 8 + group * 2 + key % 2)[:, None]
+        to = place * DIM + (channel // 16 ^ place % 8) * 16 + channel % 16
+        to = tl.max_contiguous(tl.multiple_of(to, (1, 16)), (1, 16))
+    tl.store(out + block * 64 * DIM + to, to_int8(keys * (1 / scale)))
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _round_values(
+    v: tl.tensor, out: tl.tensor, channels: tl.tensor, rows: tl.tensor, DIM: tl.constexpr, SWIZZLED: tl.constexpr
+) -> None:
+    head, key, channel = tl.program_id(0), tl.arange(0, 64)[:, None], tl.arange(0, DIM)[None, :]
+    block = head.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
+    row = tl.program_id(1) * 64 + tl.arange(0, 64)
+    at, real = row_offsets(row, head, tl.num_programs(0), DIM), row[:, None] < rows
+    channels += head * 3 * DIM + channel
+    values = tl.where(real, tl.load(v + at, real).to(tl.float32) - tl.load(channels + DIM), 0.0)
+    values *= 1 / tl.load(channels + 2 * DIM)
+
+    to = channel * 64 + key
+    if SWIZZLED:
+        to = channel * 64 + (key // 16 ^ channel // 2 % 4) * 16 + key % 16
+        to = tl.max_contiguous(tl.multiple_of(to, (16, 1)), (16, 1))
+    tl.store(out + block * 64 * DIM + to, values.to(tl.float8e4nv))
 
 
 @triton.jit(do_not_specialize=["rows"])

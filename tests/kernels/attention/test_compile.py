@@ -1,26 +1,30 @@
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
+import torch
 
-SHARED_KIB = {80: 163, 89: 99, 100: 227, 120: 99}  # the most that one program may have
+from h3.attention import own
+from h3.attention.base import Target
+from h3.attention.sparse import sparse_attention
+from h3.config.attention import SparseSettings
+from tests.support.cross_compile import SHARED_MEMORY, cross_compile
+
 SM90_SHARED_KIB = 228  # on one multiprocessor, of which each resident program costs 1
 
 
+def launch_everything(card):
+    q, mask = torch.zeros(256, 1, 128, dtype=torch.bfloat16), torch.ones(2, dtype=torch.bool)
+    kernels = own.best_kernels(Target(128, q.dtype, divmod(card, 10)), 8)
+    sparse_attention(q, q, q, mask, SparseSettings(query_block=128, pooled_correction=True), kernels)  # the larger tile
+    kernels.attend(q, q, q, bits=16)
+
+
 def test_the_triton_kernels_compile_for_other_cards_and_fit_their_shared_memory():
-    command = [sys.executable, "-m", "tests.kernels.attention.offline", *map(str, SHARED_KIB)]
-    environment = os.environ | {"TRITON_INTERPRET": "0"}
-    done = subprocess.run(command, cwd=Path(__file__).parents[3], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    cards = json.loads(done.stdout)
-    for card, limit in SHARED_KIB.items():
-        found = cards[str(card)]
-        assert found["name"] == ("triton" if card == 80 else "triton 8-bit")  # Ampere has no FP8
-        assert {"_pool", "_score", "_select", "_attend", "_correct"} <= set(found["shared"])
-        assert 0 < max(found["shared"].values()) <= 1024 * limit, (card, found)
+    cards = cross_compile(launch_everything)
+    assert set(cards) == {80, 89, 100, 120}
+    for card, kernels in cards.items():
+        names = {name for name, _ in kernels}
+        assert names >= {"_pool", "_score", "_select", "_attend", "_correct"}
+        assert ("_round_values" in names) == (card != 80)  # Ampere has no FP8, and stays in bf16
+        assert max(shared for _, shared in kernels) <= SHARED_MEMORY[card], (card, kernels)
 
 
 @pytest.mark.parametrize("bits", [16, 8])
