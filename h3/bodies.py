@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -49,7 +49,7 @@ class _Body(Checked):
     prompt: str
     task: Task
     target: _Target = _Target()
-    conditions: Annotated[list[_Condition], Field(max_length=MAX_REFERENCES)] = []
+    conditions: tuple[_Condition, ...] = Field((), max_length=MAX_REFERENCES)
     seconds: float | None = None
     num_inference_steps: int | None = Field(None, ge=1, le=1000)
     flow_shift: float | None = Field(None, ge=0.01, le=100)

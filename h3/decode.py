@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def decode(models: Models, latents: Latents, output: Path | None, world: World, monitor: Monitor) -> Clip:
+    models.make_room("decode")
     record, rate = latents.record, models.configs.geometry.sample_rate
     frames = np.empty((record.frames, record.height, record.width, 3), np.uint8)
     with monitor.stage("decode", record.frames) as advance:

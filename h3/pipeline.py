@@ -66,7 +66,7 @@ class Pipeline:
         world = world or World()
         with world.job():
             settings, device = load_settings(preset, config, **overrides), choose_device(world.device or device)
-            configs = find_model(model)
+            configs = find_model(model, files=settings.files)
             if configs.name == DEMO:
                 log.warning("The demo model's weights are random: its clips are noise, and show only that h3 runs.")
             checkpoint = open_seeded if configs.name == DEMO else open_files
@@ -84,7 +84,10 @@ class Pipeline:
         """Make a clip. With `output`, its MP4 is encoded while it is decoded, which is quicker than `Clip.save`."""
         with self._working():
             monitor, target = Monitor(on_progress, cancel), self._target(output)
-            return self._decode_or_keep(self._sample(request, monitor, on_estimate), target, monitor)
+            clip = self._decode_or_keep(self._sample(request, monitor, on_estimate), target, monitor)
+            if self.world.rank == 0:
+                self.models.finish(monitor)
+            return clip
 
     def decode(
         self,
@@ -115,7 +118,7 @@ class Pipeline:
 
     def _plan(self, request: Request) -> Job:
         models = self.models
-        job = plan_job(request, self.settings, models.configs, models.device, models.dtype)
+        job = plan_job(request, self.settings, models.configs, models.device, models.dtype, gpus=self.world.size)
         # Ranks that differ in any of these would wait for one another in different collectives.
         outline = (job.settings, job.schedule, job.part, job.inputs.canvas, job.inputs.frames, job.inputs.labels)
         seed, first = self.world.share((job.seed, outline))
@@ -151,7 +154,7 @@ class Pipeline:
         )
         if settings.approximations:
             log.info("Approximations: %s", "; ".join(settings.approximations))
-        warnings = _warn(inputs.warnings)
+        warnings = _warn(job.warnings)
         self._open(job, monitor)
         prompt, notes = self.world.share(self._prompt(job, monitor))
         warnings += _warn(notes)

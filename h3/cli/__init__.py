@@ -5,7 +5,9 @@ import sys
 
 import typer
 
+from h3.cli.batch import batch
 from h3.cli.bench import bench
+from h3.cli.compare import compare
 from h3.cli.generate import decode, generate
 from h3.cli.inspect import inspect
 from h3.cli.prompts import check_prompt, expand
@@ -27,7 +29,7 @@ def build_app() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for command in (generate, inspect, decode, expand, check_prompt, bench):
+    for command in (generate, batch, inspect, decode, expand, check_prompt, compare, bench):
         app.command()(command)
     return app
 

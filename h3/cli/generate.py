@@ -1,33 +1,45 @@
 """h3 generate and h3 decode."""
 
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from h3.cli.options import Config, Device, Preset, RequestFlags, request_flags
+from h3.cli.options import Config, Device, ModelFlags, Preset, RequestFlags, model_flags, request_flags
 from h3.cli.progress import show_progress
+from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.model_configs import RELEASED
+from h3.request import Request
 
 if TYPE_CHECKING:
     from h3.clip import Clip
+    from h3.parallel import World
 
+Backend = Annotated[str | None, Option(help="The attention back end. The default is auto.")]
+Gpus = Annotated[int, Option(min=1, max=64, help="Start this many ranks on this host, one for each GPU.")]
 _Model = Annotated[
     str | None, Option(envvar="H3_MODEL", help=f'A Hub id, a folder, or "demo". The default is {RELEASED}.')
 ]
 
 
 @request_flags
+@model_flags
 def generate(
     flags: RequestFlags,
+    machine: ModelFlags,
     output: Annotated[Path, Option("--output", "-o", help="The MP4 to write.")] = Path("out.mp4"),
     model: _Model = None,
     preset: Preset = None,
     config: Config = None,
-    attention: Annotated[str | None, Option(help="The attention back end. The default is auto.")] = None,
+    attention: Backend = None,
     device: Device = None,
+    gpus: Gpus = 1,
+    llm: Llm = None,
+    llm_url: LlmUrl = None,
     again: Annotated[Path | None, Option("--from", help="Take all that is not given from this MP4 of h3's.")] = None,
 ) -> None:
     """Make one clip."""
@@ -35,6 +47,7 @@ def generate(
     from h3.record import Record
 
     overrides: dict[str, Any] = {"attention": {"backend": attention}} if attention else {}
+    overrides |= machine.overrides() | llm_overrides(llm, llm_url)
     if again:
         record = Record.read(again)
         request, model = record.to_request(**flags.given()), model or record.model
@@ -43,15 +56,24 @@ def generate(
         request, settings = flags.request(), load_settings(preset, config, **overrides)
     check_output(output)
 
+    from h3.parallel.launch import launch
+
+    launch(partial(_generate, model or RELEASED, settings, request, output), gpus=gpus, device=device)
+
+
+def _generate(model: str, settings: Settings, request: Request, output: Path, world: "World") -> None:
     from h3.pipeline import Pipeline
 
-    pipeline = Pipeline.from_pretrained(model or RELEASED, settings, device=device)
-    with show_progress() as on_progress:
+    pipeline = Pipeline.from_pretrained(model, settings, world=world)
+    with nullcontext() if world.rank else show_progress() as on_progress:
         clip = pipeline.generate(request, output=output, on_progress=on_progress)
-    _report(clip, output)
+    if world.rank == 0:
+        _report(clip, output)
 
 
+@model_flags
 def decode(
+    machine: ModelFlags,
     latents: Annotated[Path, Argument(help="The .latents.safetensors file that a failed decode left.")],
     output: Annotated[Path | None, Option("--output", "-o", help="The default is the first run's name.")] = None,
     model: Annotated[str | None, Option(help="The default is the model that sampled the latents.")] = None,
@@ -63,8 +85,9 @@ def decode(
 
     kept = Latents.load(latents)
     output = output or latents.with_name(latents.stem.removesuffix(".latents") + ".mp4")
-    dtype = kept.record.settings.get("dtype", "auto")
-    pipeline = Pipeline.from_pretrained(model or kept.record.model, device=device, dtype=dtype)
+    stored = {name: value for name, value in kept.record.settings.items() if name in ("dtype", "files")}
+    settings = load_settings(Settings(**stored), **machine.overrides())
+    pipeline = Pipeline.from_pretrained(model or kept.record.model, settings, device=device)
     with show_progress() as on_progress:
         clip = pipeline.decode(kept, output=output, on_progress=on_progress)
     _report(clip, output)

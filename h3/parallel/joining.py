@@ -1,82 +1,104 @@
-"""From torchrun's environment to a World."""
+"""From a process and its place among the others to a World."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from h3.errors import InputError
 from h3.parallel.devices import choose_device
-from h3.parallel.ranks import RankError, Ranks, describe
+from h3.parallel.ranks import Ranks, describe
 from h3.parallel.watchdog import SILENCE, Watchdog
 from h3.parallel.world import World
 
-_START = timedelta(minutes=10)  # for every rank to turn up
-_TRANSFER = timedelta(minutes=10)
+DeviceName = str | torch.device | None
+
+PATIENCE = timedelta(minutes=10)  # for every rank to turn up, and for a transfer between GPUs
 _WAIT = timedelta(days=30)  # for a download, or another replica's clips. The watchdog is what finds a lost rank
 
 
+@dataclass(frozen=True)
+class Seat:
+    rank: int
+    ranks: int
+    local_rank: int  # on this host
+    local_ranks: int
+
+
+def under_torchrun() -> bool:
+    return {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
+
+
 @contextmanager
-def join(
-    ulysses: int | None = None, *, device: str | torch.device | None = None, silence: float = SILENCE
-) -> Iterator[World]:
+def join(ulysses: int | None = None, *, device: DeviceName = None, silence: float = SILENCE) -> Iterator[World]:
     """This process's world: all the ranks that torchrun started, or with `ulysses` a replica of that many.
 
     Outside torchrun it is a world of one. When any rank leaves the block with an exception, dies, or is silent for
     `silence` seconds, the other processes print the cause and exit with status 1.
     """
-    total = int(os.environ.get("WORLD_SIZE", 1))
-    size = total if ulysses is None else ulysses
-    if size < 1 or total % size:
-        raise InputError(f"The Ulysses degree must divide the number of ranks, {total}, and {size} does not.")
-    if "WORLD_SIZE" not in os.environ or "RANK" not in os.environ:
+    if not under_torchrun():
         world = World()
-        world.device = choose_device(device)
+        world.device = check_seat(Seat(0, 1, 0, 1), ulysses, device)
         yield world
         return
+    store, rank, ranks = next(dist.rendezvous("env://", timeout=PATIENCE))
+    seat = Seat(rank, ranks, int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    attempt = dist.PrefixStore(f"h3/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    with take_seat(attempt, seat, ulysses, device, silence) as world:
+        yield world
 
-    shared, rank, _ = next(dist.rendezvous("env://", timeout=_START))
-    prefix = f"h3/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-    store = dist.PrefixStore(prefix, shared)
+
+@contextmanager
+def take_seat(
+    store: dist.Store, seat: Seat, ulysses: int | None, name: DeviceName, silence: float = SILENCE
+) -> Iterator[World]:
     # A connection of its own: one that is waiting for a key serves nobody else.
-    watchdog = Watchdog(dist.PrefixStore(prefix, shared.clone()), rank, total, silence)
+    watchdog = Watchdog(store.clone(), seat.rank, seat.ranks, silence)
     try:
-        chosen = _claim_device(device, rank, total)
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=total, timeout=_WAIT)
-        yield Ranks(store, *_groups(size, chosen), chosen)
+        device = check_seat(seat, ulysses, name)
+        _connect(store, seat, device, shared=_is_one_gpu(name))
+        control, _ = dist.new_subgroups(ulysses or seat.ranks, timeout=_WAIT)
+        data = control
+        if device.type == "cuda":
+            data, _ = dist.new_subgroups(ulysses or seat.ranks, timeout=PATIENCE, backend="nccl")
+        everyone = Ranks(store, dist.group.WORLD, dist.group.WORLD, device)
+        yield Ranks(store, control, data, device, everyone)
         dist.barrier()
     except BaseException as error:
-        watchdog.report(str(error) if isinstance(error, RankError) else f"Rank {rank} raised {describe(error)}")
+        watchdog.report(describe(error, seat.rank))
         raise
     watchdog.stop()
     dist.barrier()  # the store may live in a rank, which must outlast every watchdog
     dist.destroy_process_group()
 
 
-def _claim_device(name: str | torch.device | None, rank: int, total: int) -> torch.device:
+def check_seat(seat: Seat, ulysses: int | None, name: DeviceName) -> torch.device:
+    """The rank's device: a GPU of its own, unless `name` is the CPU or one numbered GPU for all to share."""
+    if ulysses is not None and (ulysses < 1 or seat.ranks % ulysses):
+        raise InputError(f"The Ulysses degree must divide the number of ranks, {seat.ranks}, and {ulysses} does not.")
     device = choose_device(name)
-    if device.type == "cpu":
+    if device.type == "cpu" or _is_one_gpu(name):
         return device
-    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if name is None or torch.device(name).index is None:
-        if here > (count := torch.cuda.device_count()):
-            raise InputError(f"{here} ranks on this host need {here} GPUs, and torch sees {count}.")
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    elif here > 1:
-        # NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-        os.environ["NCCL_HOSTID"] = f"h3-rank-{rank}"
-        if here == total:
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    torch.cuda.set_device(device)
-    return device
+    if seat.local_ranks > (count := torch.cuda.device_count()):
+        raise InputError(f"{seat.local_ranks} ranks on this host need as many GPUs, and torch sees {count}.")
+    return torch.device("cuda", seat.local_rank)
 
 
-def _groups(size: int, device: torch.device) -> tuple[Any, Any]:
-    """This replica's groups for decisions and for tensors."""
-    control, _ = dist.new_subgroups(size, timeout=_WAIT)
-    data, _ = dist.new_subgroups(size, timeout=_TRANSFER, backend="nccl" if device.type == "cuda" else "gloo")
-    return control, data
+def _is_one_gpu(name: DeviceName) -> bool:
+    return name is not None and torch.device(name).index is not None
+
+
+def _connect(store: dist.Store, seat: Seat, device: torch.device, *, shared: bool) -> None:
+    if seat.local_ranks == seat.ranks and sys.platform == "linux":  # one host needs no port open to the network
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        if shared and seat.local_ranks > 1:  # NCCL refuses two ranks on one GPU unless they seem to be on two hosts
+            os.environ["NCCL_HOSTID"] = f"h3-rank-{seat.rank}"
+    dist.init_process_group("gloo", store=store, rank=seat.rank, world_size=seat.ranks, timeout=_WAIT)

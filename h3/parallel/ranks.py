@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -16,53 +15,43 @@ T = TypeVar("T")
 
 
 class RankError(RuntimeError):
-    """A rank failed in a way that the others cannot recover from. Not an H3Error: leave `join` and start anew."""
+    """The ranks are out of step. Not an H3Error: leave `join`, and start them anew."""
 
 
-def describe(error: BaseException) -> str:
-    return one_line(error) if isinstance(error, H3Error | RankError) else f"{type(error).__name__}: {one_line(error)}"
-
-
-@dataclass(frozen=True)
-class _Failure:
-    """An exception in a form that is sure to survive pickling."""
-
-    kind: type[Exception]
-    message: str
-    attributes: dict[str, Any]
-
-    @classmethod
-    def of(cls, error: Exception, rank: int) -> Self:
-        if isinstance(error, H3Error):
-            return cls(type(error), str(error), vars(error))
-        return cls(RankError, f"Rank {rank} raised {describe(error)}", {})
-
-    def exception(self) -> Exception:
-        error = self.kind.__new__(self.kind, self.message)
-        vars(error).update(self.attributes)
-        return error
+def describe(error: BaseException, rank: int) -> str:
+    if isinstance(error, RankError):
+        return str(error)
+    return f"Rank {rank} raised {type(error).__name__}" + (f": {one_line(error)}" if str(error) else ".")
 
 
 class Ranks(World):
     device: torch.device
 
-    def __init__(self, store: dist.Store, control: Any, data: Any, device: torch.device) -> None:
+    def __init__(
+        self, store: dist.Store, control: Any, data: Any, device: torch.device, everyone: World | None = None
+    ) -> None:
         """`control` and `data` are process groups over the same consecutive ranks."""
         self.rank, self.size, self.device = dist.get_rank(control), dist.get_world_size(control), device
         self.replica, self.replicas = dist.get_rank() // self.size, dist.get_world_size() // self.size
-        self.store, self._control, self._data = store, control, data
-        self._settled = False  # the ranks know of this job's failure, or can no longer be told
+        self.store, self._control, self._data, self._everyone = store, control, data, everyone
+        self._agreed = False  # all ranks know of the error that is on its way out
+
+    @property
+    def everyone(self) -> World:
+        return self._everyone or self
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        self._settled = False
         try:
             yield
-        except Exception as error:
-            if not self._settled:
+        except H3Error as error:
+            if not self._agreed:
                 self._meet(error)
             raise
-        self.agree()
+        else:
+            self.agree()
+        finally:
+            self._agreed = False
 
     def agree(self) -> None:
         self._meet(None)
@@ -83,29 +72,28 @@ class Ranks(World):
         dist.all_to_all_single(received, sent, receive_counts, send_counts, group=self._data)
 
     def gather(self, rows: Tensor, counts: list[int]) -> Tensor:
-        # gloo gathers only equal shapes.
-        padded = rows.new_empty(max(counts), *rows.shape[1:])
+        padded = rows.new_empty(max(counts), *rows.shape[1:])  # gloo gathers only equal shapes
         padded[: len(rows)] = rows
         parts = list(rows.new_empty(self.size, *padded.shape))
         dist.all_gather(parts, padded, group=self._data)
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
-    def wait_for_replicas(self) -> None:
-        dist.barrier()
-
-    def _meet(self, error: Exception | None) -> None:
-        """Raise the gravest failure among the ranks, unless it is this rank's own `error`."""
-        own = None if error is None else _Failure.of(error, dist.get_rank())
+    def _meet(self, error: H3Error | None) -> None:
+        """Raise the error of the lowest rank that has one, unless it is this rank's own `error`."""
+        # Taken apart, because an exception with arguments of its own does not unpickle.
+        own = None if error is None else (type(error), str(error), vars(error))
         failures: list[Any] = [None] * self.size
         with self._fatal():
             dist.all_reduce(failed := torch.tensor([int(own is not None)]), group=self._control)
             if not failed:
                 return
             dist.all_gather_object(failures, own, group=self._control)
-        self._settled = True
-        gravest = max(filter(None, failures), key=lambda failure: failure.kind is RankError)
-        if gravest != own:
-            raise gravest.exception()
+        self._agreed = True
+        kind, message, attributes = first = next(filter(None, failures))
+        if first != own:
+            theirs = kind.__new__(kind, message)
+            vars(theirs).update(attributes)
+            raise theirs
 
     @contextmanager
     def _fatal(self) -> Iterator[None]:
@@ -115,5 +103,4 @@ class Ranks(World):
         except Exception as error:
             if self.size == 1:
                 raise
-            self._settled = True
-            raise RankError(f"Rank {dist.get_rank()} raised {describe(error)}") from error
+            raise RankError(describe(error, dist.get_rank())) from error

@@ -88,10 +88,7 @@ class Exchange:
 
     def _pack(self, projected: Projected, sent: Tensor, heads: slice, places: Tensor) -> Event | None:
         qkv, *norm = projected
-        some = qkv[:, :, heads]
-        tmp = some.new_empty(some.shape)
-        self._kernels.norm_rope(some, *norm, out=tmp)
-        sent.transpose(0, 1)[places] = tmp.transpose(1, 2)
+        self._kernels.norm_rope(qkv[:, :, heads], *norm, out=sent.transpose(0, 1), places=places)
         return self._world.streams.mark()
 
     def _attend(self, group: Group, inputs: Tensor, step: int, layer: int) -> Tensor:

@@ -10,8 +10,14 @@ from typing import NoReturn
 import torch.distributed as dist
 
 SILENCE = 120.0  # seconds without a heartbeat after which a rank counts as lost
+_FIRST_BEAT = 600.0  # seconds for a rank to start: importing torch from a cold network disk is slow
 _BEAT = 0.25  # seconds
 _LINGER = 2.0  # seconds that a failing rank gives the others to read why, before torchrun stops them
+
+
+def first_cause(store: dist.Store, cause: str) -> str:
+    """Post why the run must end. The first cause stands, and is returned: later ones are its echoes."""
+    return store.compare_set("cause", "", cause).decode()
 
 
 class Watchdog:
@@ -28,10 +34,10 @@ class Watchdog:
         self._thread.join(_LINGER)
 
     def report(self, cause: str) -> None:
-        """Tell the other ranks why this one is leaving. The first cause stands: later ones are its echoes."""
+        """Tell the other ranks why this one is leaving."""
         self.stop()
         with suppress(dist.DistError):
-            self._store.compare_set("cause", "", cause)
+            first_cause(self._store, cause)
             self._acknowledge()
 
     def _acknowledge(self) -> None:
@@ -48,13 +54,13 @@ class Watchdog:
                 before, beats = beats, self._store.add(f"beat/{watched}", 0)
                 # Counted in our own beats, not by the clock, so that a run may be suspended and resumed as a whole.
                 quiet = quiet + 1 if beats == before else 0
-                if quiet * _BEAT > self._silence:
-                    self._store.compare_set("cause", "", f"Rank {watched} has been silent for {self._silence:g} s.")
+                if quiet * _BEAT > (limit := self._silence if beats else _FIRST_BEAT):
+                    first_cause(self._store, f"Rank {watched} has been silent for {limit:g} s.")
                 if self._store.check(["cause"]):
                     self._abort(self._store.get("cause").decode())
         except dist.DistError:
             if not self._stopped.is_set():
-                self._abort("torchrun has gone, or the first host cannot be reached.")
+                self._abort("The launcher has gone, or its host cannot be reached.")
 
     def _abort(self, cause: str) -> NoReturn:
         with suppress(OSError, ValueError):

@@ -26,9 +26,14 @@ class World:
 
     rank = 0
     size = 1
-    replica = 0  # this world's number, among those that one torchrun started
+    replica = 0  # this world's number, among those that were started together
     replicas = 1
     device: torch.device | None = None  # None leaves the choice to the pipeline
+
+    @property
+    def everyone(self) -> "World":
+        """The ranks of all replicas, for decisions. It has no collectives for GPU tensors."""
+        return self
 
     @cached_property
     def store(self) -> dist.Store:
@@ -50,11 +55,11 @@ class World:
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        """All ranks leave alike: one that raises waits for the others, which raise at their next `agree`."""
+        """All ranks leave alike: an H3Error on one is raised by the others at their next `agree`."""
         yield
 
     def agree(self) -> None:
-        """Wait for all ranks, and raise if one of them has left the job with an error."""
+        """Wait for all ranks, and raise if one of them has left the job with an H3Error."""
 
     def share(self, value: T | None, source: int = 0) -> T:
         """`agree`, then the value that rank `source` gave."""
@@ -76,6 +81,3 @@ class World:
     def sum(self, values: Tensor) -> Tensor:
         """The sum over ranks, with the same bytes on each."""
         return self.gather(values[None], [1] * self.size).sum(0)
-
-    def wait_for_replicas(self) -> None:
-        """Return once every rank of every replica has called this."""

@@ -1,0 +1,119 @@
+"""From a job file's rows to named requests."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from h3.batch.addresses import beside, lora_file, resolve
+from h3.batch.jobfile import read_rows
+from h3.batch.rows import Row
+from h3.bodies import Order, is_body, read_body
+from h3.errors import InputError
+from h3.request import MediaFile, Request
+
+_LONGEST_ID = 200  # bytes; the longest suffix must fit in a file name too
+
+
+@dataclass(frozen=True)
+class BatchJob:
+    id: str
+    line: int
+    request: Request | None = None  # None with an error
+    overrides: dict[str, Any] = field(default_factory=dict)  # of the settings
+    error: str | None = None
+
+    @property
+    def output(self) -> str:
+        return f"{self.id}.mp4"
+
+
+def read_jobs(path: Path, cache: Path, defaults: Mapping[str, Any]) -> list[BatchJob]:
+    """`defaults` are Request fields for the jobs that lack them. `cache` takes what request bodies download."""
+    jobs: list[BatchJob] = []
+    lines: dict[str, int] = {}  # by id, in lower case: some file systems cannot tell A from a
+    repeats: Counter[str] = Counter()
+    for row in read_rows(path):
+        name = None
+        try:
+            if row.error:
+                raise InputError(row.error)
+            fields = {key: value for key, value in row.fields.items() if key != "id"}
+            name = _given_id(row.fields.get("id"))
+            order = _order(fields, path.absolute().parent, cache, defaults)
+            name = name or _made_id(order, row, repeats)
+            count = len(order.requests)
+            names = [name] if count == 1 else [f"{name}-{output}" for output in range(count)]
+            if taken := next((each for each in names if each.casefold() in lines), None):
+                raise InputError(f"The id {taken!r} is taken by line {lines[taken.casefold()]}.")
+            found = [BatchJob(n, row.line, r, order.overrides) for n, r in zip(names, order.requests, strict=True)]
+        except InputError as error:
+            if not name or name.casefold() in lines:
+                name = f"job:{len(jobs) + 1}"  # no id that a user gives can hold a colon
+            found = [BatchJob(name, row.line, error=str(error))]
+        lines |= {job.id.casefold(): row.line for job in found}
+        jobs += found
+    return jobs
+
+
+def _given_id(written: object) -> str | None:
+    if written is None or written == "":
+        return None
+    name = str(written).strip().removesuffix(".mp4")
+    if type(written) not in (str, int):
+        raise InputError(f"The id must be text or a whole number, not {written!r:.80}.")
+    if not name.isprintable() or not re.fullmatch(r'(?!\.)[^/\\:*?"<>|]+', name):
+        raise InputError(f'The id {written!r:.80} names a file: it cannot start with a dot, or hold any of /\\:*?"<>|.')
+    if len(name.encode()) > _LONGEST_ID:
+        raise InputError(f"The id is over the limit of {_LONGEST_ID} bytes.")
+    return name
+
+
+def _made_id(order: Order, row: Row, repeats: Counter[str]) -> str:
+    """From what the job says and not where it stands, so that adding a line above it does not rename its clip."""
+    request = order.requests[0]
+    words = re.findall(r"[^\W_]+", re.sub(r"^\w+_\w+:\s*(\[Shot 1\])?", "", request.prompt).lower())
+    # Files go by their bare names, so that the folder can move.
+    fields = {name: value for name, value in request if name in row.fields and name != "loras"}
+    fields["loras"] = row.fields.get("loras")
+    said = json.dumps(row.fields if is_body(row.fields) else fields, sort_keys=True, default=_bare_name)
+    name = f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{hashlib.sha256(said.encode()).hexdigest()[:6]}"
+    repeats[name] += 1
+    return name if repeats[name] == 1 else f"{name}_{repeats[name]}"
+
+
+def _bare_name(file: Path | MediaFile) -> str:
+    return file.name if isinstance(file, Path) else file.path.name
+
+
+def _order(fields: dict[str, Any], folder: Path, cache: Path, defaults: Mapping[str, Any]) -> Order:
+    for name in fields.keys() & {"first_frame", "last_frame", "references"}:
+        fields[name] = _located(fields[name], folder)
+    if loras := fields.get("loras"):
+        fields["loras"] = [_located_lora(lora, folder) for lora in (loras if isinstance(loras, list) else [loras])]
+    fields = {name: value for name, value in fields.items() if value != "" or name == "prompt"}
+    if is_body(fields):
+        names = {"steps": "num_inference_steps", "seed": "seed", "loras": "loras", "expand": "expand"}
+        lacking = {names[name]: value for name, value in defaults.items() if name in names}
+        return read_body(lacking | fields, partial(resolve, folder=folder, cache=cache))
+    sized = fields.keys() & {"width", "height"}
+    lacking = {name: value for name, value in defaults.items() if not (sized and name in ("aspect", "short_edge"))}
+    return Order((Request(**lacking | fields),), {})
+
+
+def _located_lora(lora: Any, folder: Path) -> Any:
+    found = isinstance(lora, str) and lora_file(lora, folder)
+    return f"{found[0]}{found[1]}" if found else lora
+
+
+def _located(value: Any, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [item if isinstance(item, list) else _located(item, folder) for item in value]
+    if isinstance(value, dict) and "path" in value:
+        return value | {"path": beside(folder, value["path"])}
+    return beside(folder, value)

@@ -1,0 +1,45 @@
+"""What every job file is read into: each job's fields as written, and its line."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from h3.errors import InputError
+
+FORMAT = 1
+COMMENT = re.compile(r"\s*(#+|//)(\s|$)")  # not "#1 fan", which is a prompt
+
+_ALIASES = {"ref": "references", "refs": "references", "reference": "references", "lora": "loras"}
+_REMARKS = ("note", "notes", "comment", "comments")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int  # where the job starts, from 1
+    fields: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+
+
+def field_name(written: str) -> str:
+    """Such as first_frame for "First frame" or "first-frame"."""
+    name = re.sub(r"[\s-]+", "_", written.replace("\ufeff", "").strip().lower())
+    return _ALIASES.get(name, name)
+
+
+def is_remark(name: str) -> bool:
+    return name in _REMARKS or name.startswith(("_", "#"))
+
+
+def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise InputError(f"{name!r:.80} is given twice.")
+        fields[name] = value
+    return fields
+
+
+def check_format(version: object, known: int = FORMAT) -> None:
+    if str(version).strip() not in (f"{known}", f"{known}.0"):
+        raise InputError(f"it has format {version!r:.40}, and this release of h3 reads format {known}.")

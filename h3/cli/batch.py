@@ -1,0 +1,91 @@
+"""h3 batch, which scripts/batch.py runs under torchrun."""
+
+import sys
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from h3.cli.generate import Backend, Gpus
+from h3.cli.options import Config, Device, Model, ModelFlags, Preset, model_flags
+from h3.cli.progress import show_progress
+from h3.cli.prompts import Llm, LlmUrl, llm_overrides
+from h3.config.presets import load_settings
+from h3.config.settings import Settings
+from h3.model_configs import RELEASED
+from h3.request import Request
+
+if TYPE_CHECKING:
+    from h3.parallel import World
+
+
+def _default(*names: str) -> Any:
+    return Option(*names, rich_help_panel="For the jobs that do not say", show_default=False)
+
+
+@model_flags
+def batch(
+    machine: ModelFlags,
+    jobs: Annotated[Path, Argument(help="JSON Lines, CSV, or one prompt a line.", show_default=False)],
+    out_dir: Annotated[Path, Option(help="Takes <id>.mp4 for each job, and manifest.json.", show_default=False)],
+    model: Model = RELEASED,
+    preset: Preset = None,
+    config: Config = None,
+    attention: Backend = None,
+    device: Device = None,
+    gpus: Gpus = 1,
+    ulysses: Annotated[int | None, Option(min=1, help="Ranks that share a clip. The default is all.")] = None,
+    check: Annotated[bool, Option("--check", help="Check the jobs, and make nothing.")] = False,
+    llm: Llm = None,
+    llm_url: LlmUrl = None,
+    seconds: Annotated[float | None, _default()] = None,
+    aspect: Annotated[str | None, _default()] = None,
+    short_edge: Annotated[int | None, _default()] = None,
+    steps: Annotated[int | None, _default()] = None,
+    seed: Annotated[int | None, _default()] = None,
+    loras: Annotated[list[str] | None, _default("--lora")] = None,
+    expand: Annotated[bool | None, _default("--expand")] = None,
+) -> None:
+    """Make a clip for each job in a file. A rerun skips those that are finished."""
+    flags = {"seconds": seconds, "aspect": aspect, "short_edge": short_edge, "steps": steps, "seed": seed}
+    defaults = {
+        name: value for name, value in (flags | {"loras": loras, "expand": expand}).items() if value is not None
+    }
+    Request(prompt="A bad flag is not the fault of every job.", **defaults)
+    overrides = machine.overrides() | llm_overrides(llm, llm_url)
+    settings = load_settings(
+        preset, config, **overrides, **({"attention": {"backend": attention}} if attention else {})
+    )
+
+    from h3.parallel.launch import launch
+
+    work = partial(_work, jobs.expanduser(), out_dir.expanduser(), defaults, model, settings, check)
+    if launch(work, gpus=gpus, ulysses=ulysses, device=device):
+        raise Exit(1)
+
+
+def _work(
+    jobs: Path, folder: Path, defaults: dict[str, Any], model: str, settings: Settings, check: bool, world: "World"
+) -> int:
+    """The number of jobs that failed."""
+    from h3.batch.run import Batch
+    from h3.pipeline import Pipeline
+
+    with world.everyone.job():
+        pipeline = Pipeline.from_pretrained(model, settings, world=world)
+    watch: Any = show_progress if world.replicas == 1 else nullcontext
+    outcome = Batch(jobs, folder, defaults, partial(_report, jobs, folder), watch).run(pipeline, check_only=check)
+    if world.everyone.rank == 0:
+        new = f"{outcome.pending} to make" if check else f"{outcome.made} made"
+        print(f"{new}, {outcome.skipped} finished before, {outcome.failed} failed", flush=True)
+    return outcome.failed
+
+
+def _report(jobs: Path, folder: Path, entry: dict[str, Any]) -> None:
+    if entry["state"] == "done":
+        line, stream = f"{folder / entry['output']}: seed {entry['seed']}, made in {entry['seconds']:.1f} s", sys.stdout
+    else:
+        line, stream = f"error: {jobs}, line {entry['line']}: {' '.join(entry['error'].splitlines())}", sys.stderr
+    print(line + "\n", end="", file=stream, flush=True)  # in one write, because replicas share the terminal

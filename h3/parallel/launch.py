@@ -1,0 +1,96 @@
+"""Run a command's work on every rank, whether torchrun started the ranks or this process must."""
+
+import logging
+import multiprocessing
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from h3.errors import H3Error, InputError
+from h3.parallel.joining import PATIENCE, DeviceName, Seat, check_seat, join, take_seat, under_torchrun
+from h3.parallel.ranks import RankError
+from h3.parallel.watchdog import first_cause
+from h3.parallel.world import World
+
+T = TypeVar("T")
+
+_LOOPBACK = "127.0.0.1"
+_EXIT = 10  # seconds for a finished rank to exit by itself
+
+
+def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = None, device: DeviceName = None) -> T:
+    """This process's result of `work`, which must pickle. With several `gpus`, this process is rank 0."""
+    if under_torchrun() and gpus > 1:
+        raise InputError("torchrun has started the ranks already. Leave --gpus out.")
+    if gpus == 1:
+        return _run(join(ulysses, device=device), work)
+    if check_seat(Seat(0, gpus, 0, gpus), ulysses, device).type == "cpu" and device is None:
+        raise InputError(f"--gpus {gpus} needs as many GPUs, and torch sees none. --device cpu runs the ranks there.")
+
+    listener = socket.create_server((_LOOPBACK, 0))
+    port = listener.getsockname()[1]
+    store = dist.TCPStore(_LOOPBACK, port, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach())
+    threads = max(1, torch.get_num_threads() // gpus)
+    seats = [Seat(rank, gpus, rank, gpus) for rank in range(gpus)]
+    start = multiprocessing.get_context("spawn").Process
+    others: list[BaseProcess] = [
+        start(target=_assist, args=(work, port, seat, ulysses, device, threads), daemon=True) for seat in seats[1:]
+    ]
+    for process in others:
+        process.start()
+    threading.Thread(target=_mourn, args=(others, store.clone()), daemon=True).start()
+    torch.set_num_threads(threads)
+    grace = 0
+    try:
+        result, grace = _run(take_seat(store, seats[0], ulysses, device), work), _EXIT
+        return result
+    except RankError as error:
+        raise H3Error(first_cause(store, str(error))) from error
+    finally:
+        for process in others:
+            process.join(grace)
+            process.kill()
+
+
+def _run(seated: AbstractContextManager[World], work: Callable[[World], T]) -> T:
+    """An H3Error is agreed among all ranks, so that they part in good order and it is reported once."""
+    log = logging.getLogger("h3")
+    with seated as world:
+        if world.rank:
+            log.setLevel(logging.ERROR)  # it would repeat the first rank
+        try:
+            with world.everyone.job(), world.job():
+                return work(world)
+        except H3Error as error:
+            failure = error
+    raise failure
+
+
+def _assist(
+    work: Callable[[World], object], port: int, seat: Seat, ulysses: int | None, device: DeviceName, threads: int
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and rank 0 acts on it
+    torch.set_num_threads(threads)
+    with suppress(H3Error):
+        _run(take_seat(dist.TCPStore(_LOOPBACK, port, timeout=PATIENCE), seat, ulysses, device), work)
+
+
+def _mourn(others: list[BaseProcess], store: dist.Store) -> None:
+    """Tell the watchdogs of a death at once. They would otherwise wait out its silence."""
+    running = {process.sentinel: (rank, process) for rank, process in enumerate(others, 1)}
+    while running:
+        for sentinel in wait(list(running)):
+            rank, process = running.pop(sentinel)  # type: ignore[call-overload]
+            process.join()
+            if status := process.exitcode:
+                how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+                with suppress(dist.DistError):
+                    first_cause(store, f"Rank {rank} {how}.")
