@@ -1,5 +1,6 @@
 """Open the parts of a model that a job needs."""
 
+import logging
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -8,9 +9,12 @@ import torch
 from h3.events import Monitor
 from h3.model_configs import ModelConfigs, Part
 from h3.weights.hub import download
+from h3.weights.locate import fused_order, label, locate
 from h3.weights.seeded import SeededTensors
-from h3.weights.shards import Shards, shard_paths
+from h3.weights.shards import Shards
 from h3.weights.tensors import Tensors, Wanted
+
+log = logging.getLogger(__name__)
 
 
 class Checkpoint(Protocol):
@@ -19,10 +23,25 @@ class Checkpoint(Protocol):
 
 
 def open_files(configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Monitor) -> dict[Part, Tensors]:
-    paths = {part: shard_paths(configs.folder / part, wanted[part]) for part in wanted}
+    sources = {part: locate(configs, part) for part in wanted}
+    paths = {part: source.paths(wanted[part]) for part, source in sources.items()}
+    opened: dict[Part, Tensors] = {}
+
+    def open_part(part: Part) -> None:
+        opened[part] = Shards(paths[part], wanted[part], fused_order(configs, part, sources[part]))
+        if sources[part].path.is_file():
+            log.info("The %s is %s", label(part), sources[part].path)
+
+    # A bad local file is found before an hour's download.
+    remote = [part for part in wanted if sources[part].repo]
+    for part in wanted:
+        if part not in remote:
+            open_part(part)
     if configs.repo:
-        download(configs.repo, configs.folder, [path for part in wanted for path in paths[part]], monitor)
-    return {part: Shards(paths[part], wanted[part]) for part in wanted}
+        download(configs.repo, configs.folder, [path for part in remote for path in paths[part]], monitor)
+    for part in remote:
+        open_part(part)
+    return opened
 
 
 def open_seeded(configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Monitor) -> dict[Part, Tensors]:
