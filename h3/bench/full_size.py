@@ -102,7 +102,7 @@ def dit_tensors(config: DitConfig) -> Tensors:
 def load_dit(config: DitConfig, tensors: Tensors, settings: Settings) -> Dit:
     device = torch.device("cuda", torch.cuda.current_device())
     loader = Loader(tensors, device, torch.bfloat16, choose_kernels(settings.kernels, device))
-    return Dit(config, loader, Monitor(), fp8=settings.fp8)
+    return Dit(config, loader, Monitor(), fp8=bool(settings.fp8))
 
 
 def attention_for(dit: Dit, work: Workload, settings: Settings) -> Attention:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import layer_norm, linear
 
 from h3.attention import batched_attention
-from h3.kernels.block import Kernels, Residual, Rope
+from h3.kernels.block import Kernels, Residual, Rope, Rows
 from h3.weights.tensors import Tensors, upload
 
 Affine = tuple[Tensor, Tensor]  # weight, bias
@@ -73,14 +73,14 @@ class TileDecoder:
 
         pending = None
         for block in self._blocks:
-            qkv = linear(kernels.add_norm(x, pending, block.norm1, None, None, eps, dtype), *block.qkv)
+            qkv = _affine(kernels.add_norm(x, pending, block.norm1, None, None, eps, dtype), *block.qkv)
             qkv = qkv.view(len(x), 3, heads, -1)
             qk = torch.empty_like(qkv[:, :2])
             kernels.norm_rope(qkv, None, rope, eps, qk)
             mixed = batched_attention(*(part.unflatten(0, (tiles, -1)) for part in (*qk.unbind(1), qkv[:, 2])))
             pending = Residual(linear(mixed.reshape(x.shape), *block.out), block.gate1)
-            wide = linear(kernels.add_norm(x, pending, block.norm2, None, None, eps, dtype), *block.up)
-            pending = Residual(linear(kernels.swiglu(wide, dtype), *block.down), block.gate2)
+            wide = _affine(kernels.add_norm(x, pending, block.norm2, None, None, eps, dtype), *block.up)
+            pending = Residual(_affine(kernels.swiglu(wide, dtype), *block.down), block.gate2)
         if pending:
             x.addcmul_(*pending)
 
@@ -98,3 +98,8 @@ class TileDecoder:
         centres = torch.cartesian_prod(*((2 * torch.arange(n, device=device) + 1) / n - 1 for n in grid))
         positions = torch.cat([centres, centres.new_zeros(len(self._extra), 3)])
         return Rope.from_angles((2 * math.pi * positions[:, :, None] * frequencies).flatten(1), head_dim)
+
+
+def _affine(x: Rows, weight: Tensor, bias: Tensor) -> Tensor:
+    assert isinstance(x, Tensor)
+    return linear(x, weight, bias)
