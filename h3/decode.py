@@ -31,7 +31,7 @@ def decode(models: Models, latents: Latents, output: Path | None, world: World, 
 
         with open_mp4(output, record, audio, rate) if output else nullcontext() as writer:
             done = 0
-            for chunk in models.video_vae.decode(latents.video, models.tensors["vae"]):
+            for chunk in models.video_vae.decode(latents.video, models.tensors["vae"], world):
                 kept = frames[done : done + len(chunk)]
                 kept[:] = chunk
                 done += len(chunk)

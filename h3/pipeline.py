@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -217,7 +218,7 @@ class Pipeline:
         except (DecodeError, RankError):  # from another rank
             raise
         except Exception as error:
-            advice = f"The latents are kept: run `h3 decode {kept}`."
+            advice = f"The latents are kept: run `h3 decode {shlex.quote(str(kept))}`."
             raise DecodeError(f"Decoding failed: {one_line(error).rstrip('.')}. {advice}", kept) from error
         kept.unlink(missing_ok=True)
         return clip
@@ -226,7 +227,7 @@ class Pipeline:
 def _keep(latents: Latents, output: Path | None) -> Path:
     """Beside the output, where they are found after a kill; failing that, in the temporary folder."""
     if output:
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             latents.save(path := output.with_suffix(".latents.safetensors"))
             return path
     latents.save(path := Path(tempfile.gettempdir()) / f"h3-{secrets.token_hex(8)}.latents.safetensors")

@@ -12,6 +12,7 @@ from h3.encoders.tile_decoder import TileDecoder
 from h3.encoders.tiles import Axis, fade_in, stitch
 from h3.errors import NonFiniteError
 from h3.kernels.block import Kernels
+from h3.parallel.world import World
 from h3.weights.modules import empty, fill, hollow, shapes_of
 from h3.weights.tensors import Tensors, Wanted
 
@@ -49,11 +50,11 @@ class VideoVae:
         sample = posterior.sample(torch.Generator().manual_seed(_POSTERIOR_SEED))[0].half().float()
         return ((sample - self._mean) / self._std).cpu()
 
-    def decode(self, latents: Tensor, tensors: Tensors) -> Iterator[np.ndarray]:
-        """float32 (channels, t, h, w) to uint8 (frames, H, W, 3), in runs of about 17 frames."""
+    def decode(self, latents: Tensor, tensors: Tensors, world: World | None = None) -> Iterator[np.ndarray]:
+        """float32 (channels, t, h, w) to uint8 (frames, H, W, 3), in runs of about 17 frames, on every rank."""
         # A run is collected only once the next is queued, so the device never waits for the caller.
         waiting = None
-        for pixels in self._chunks(latents.to(self._device) * self._std + self._mean, tensors):
+        for pixels in self._chunks(latents.to(self._device) * self._std + self._mean, tensors, world or World()):
             sent = _ToHost(pixels * self._pixel_std + self._pixel_mean)
             if waiting:
                 yield waiting.frames()
@@ -61,14 +62,14 @@ class VideoVae:
         if waiting:
             yield waiting.frames()
 
-    def _chunks(self, latents: Tensor, tensors: Tensors) -> Iterator[Tensor]:
+    def _chunks(self, latents: Tensor, tensors: Tensors, world: World) -> Iterator[Tensor]:
         """Each chunk of 5 latent frames is decoded with the next 2, whose 5 frames fade into the next chunk."""
         model = self._model
         stride, skipped = model.tokens_chunk_size, model.frame_pre_padding
         span = stride * model.temporal_compression_ratio
         tail = None
         for start in range(0, latents.shape[1] - model.token_overlap, stride):
-            pixels = self._frames(latents[:, start : start + stride + model.token_overlap], tensors)
+            pixels = self._frames(latents[:, start : start + stride + model.token_overlap], tensors, world)
             body = pixels[:, skipped:span]
             if tail is not None:
                 fade_in(body, tail, model.frame_overlap, dim=-3)
@@ -77,7 +78,7 @@ class VideoVae:
         if tail is not None and tail.shape[1]:
             yield tail
 
-    def _frames(self, latents: Tensor, tensors: Tensors) -> Tensor:
+    def _frames(self, latents: Tensor, tensors: Tensors, world: World) -> Tensor:
         if self._decoder is None:
             self._decoder = TileDecoder(self._model.config, tensors, self._kernels, self._device, self._dtype)
         scale = self._model.spatial_compression_ratio
@@ -89,7 +90,14 @@ class VideoVae:
                 for left in across.starts
             ]
         )
-        return stitch([tile for batch in tiles.split(_TILES_AT_ONCE) for tile in self._decoder(batch)], down, across)
+        own = tiles[world.shard(len(tiles))]
+        batches = [self._decoder(batch) for batch in own.split(_TILES_AT_ONCE) if len(batch)]
+        if world.size > 1:
+            shape = (0, 3, latents.shape[1] * self._model.temporal_compression_ratio, down.size, across.size)
+            pixels = torch.cat([own.new_empty(shape, dtype=self._dtype), *batches])
+            with world.lockstep():
+                batches = [world.gather(pixels, world.counts(len(tiles)))]
+        return stitch([tile for batch in batches for tile in batch], down, across)
 
 
 class _ToHost:

@@ -55,7 +55,7 @@ class Exchange:
         self, attention: Attention, kernels: Kernels, world: World, counts: list[list[int]], rows: int
     ) -> None:
         self._attention, self._kernels, self._world, self._rows = attention, kernels, world, rows
-        self._groups, places = lay_out(counts, [shard.stop - shard.start for shard in world.shards(rows)], world.rank)
+        self._groups, places = lay_out(counts, world.counts(rows), world.rank)
         self._places = places.to(world.device)
         # The first group is packed apart, and travels while the rest are packed.
         first = sum(counts[0])

@@ -53,6 +53,10 @@ class World:
         """This rank's run of the sequence."""
         return self.shards(rows)[self.rank]
 
+    def counts(self, rows: int) -> list[int]:
+        """The length of every rank's run."""
+        return [shard.stop - shard.start for shard in self.shards(rows)]
+
     @contextmanager
     def job(self) -> Iterator[None]:
         """All ranks leave alike: an H3Error on one is raised by the others at their next `agree`."""
