@@ -12,9 +12,11 @@ from typer import Argument, Exit, Option
 from h3.cli.options import Config, Model, RequestFlags, read_text, request_flags
 from h3.cli.progress import show_progress
 from h3.config.presets import load_settings
+from h3.errors import InputError
 from h3.events import Monitor
 from h3.model_configs import RELEASED, offline_geometry
 from h3.prompt import Context, check
+from h3.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +27,9 @@ _Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 def llm_overrides(llm: str | None, llm_url: str | None) -> dict[str, Any]:
     """The two flags, as `load_settings` takes them."""
-    given = {name: value for name, value in (("model", llm), ("url", llm_url)) if value is not None}
+    given: dict[str, str | None] = {} if llm is None else {"model": llm}
+    if llm_url is not None:
+        given |= {"url": llm_url, "key_variable": None}  # a config file's key is for that file's url
     return {"expansion": given} if given else {}
 
 
@@ -77,13 +81,14 @@ def check_prompt(
     from h3.geometry import FPS, Geometry
     from h3.inputs import prepare_inputs
 
-    text = (
-        read_text(file).replace("\r\n", "\n").replace("\r", "\n")
-    )  # not the Request's, which is stripped: lines count
-    request = RequestFlags(text, None, first_frame, last_frame, references, seconds).request()
+    text = read_text(file).replace("\r\n", "\n").replace("\r", "\n")
+    if not text.strip():
+        raise InputError(f"{file} is empty.")
+    media = {"first_frame": first_frame, "last_frame": last_frame, "references": references}
+    request = Request(prompt=text, **media, **({} if seconds is None else {"seconds": seconds}))
     known = Context() if request.task == "t2va" else prompt_context(prepare_inputs(request, Geometry()))
     length = None if seconds is None else Geometry().frames(seconds) / FPS
-    findings = check(text, Context(known.mode, length, known.labels))
+    findings = check(text, Context(known.mode, length, known.labels))  # not the request's prompt: blank lines count
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
         print(json.dumps([asdict(finding) for finding in findings], indent=2))

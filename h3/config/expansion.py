@@ -20,7 +20,7 @@ class ExpansionSettings(Checked):
     top_p: float = Field(0.95, gt=0, le=1)
 
     url: str | None = None  # an OpenAI-compatible base, such as http://localhost:30000/v1
-    key_variable: str | None = None  # the name of the environment variable that holds the key
+    key_variable: str | None = None  # the environment variable that holds the key; by default H3_LLM_KEY, if set
     dialect: Literal["auto", "minimax", "sglang", "openai"] = "auto"  # vLLM speaks "sglang"
     timeout: float = Field(300, gt=0)  # seconds for one reply
     retries: int = Field(3, ge=0, le=10)  # after a failure that may pass

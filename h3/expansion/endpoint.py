@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from h3.config.expansion import ExpansionSettings
 from h3.errors import H3Error, InputError
 from h3.expansion.chat import Message, Picture, Reply, thinking_switches
-from h3.expansion.refusals import Refusal, find_refusal
+from h3.expansion.refusals import KEY_VARIABLE, Refusal, find_refusal
 
 logger = logging.getLogger(__name__)
 
@@ -61,11 +61,13 @@ class Endpoint:
 
     def _key(self) -> str:
         """Read for each request, so that no object holds it."""
-        name = self._settings.key_variable
-        key = os.environ.get(name, "").strip() if name else ""
-        if name and not re.fullmatch(r"[!-~]+", key):
+        named = self._settings.key_variable
+        key = os.environ.get(named or KEY_VARIABLE, "").strip()
+        if (named or key) and not re.fullmatch(r"[!-~]+", key):
+            # Its name is not repeated, in case that is the key itself.
+            variable = "that expansion's key_variable names" if named else KEY_VARIABLE
             state = "holds characters that no key has" if key else "is not set"
-            raise InputError(f"The environment variable that expansion's key_variable names {state}.")
+            raise InputError(f"The environment variable {variable} {state}.")
         return key
 
     def _body(self, messages: Sequence[Message], seed: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from h3.errors import InputError
 from h3.events import Monitor
 from h3.expansion import instructions
 from h3.expansion.brief import Brief, prompt_context
-from h3.expansion.chat import Chat, Message
+from h3.expansion.chat import Chat
 from h3.expansion.endpoint import Endpoint
 from h3.expansion.judge import accept
 from h3.expansion.reading import Unusable
@@ -67,30 +67,32 @@ class Expander:
                 f"The prompt is too long to expand: it would be over {MAX_PROMPT_CHARACTERS:,} characters."
             )
         if not self.settings.model:
-            warning = "No language model is set for expansion, so a template holds your words as they are."
-            return Expansion(fallback, "template", (warning,))
+            warning = (
+                "No language model is set, so a template holds your words as they are. "
+                "Name one with --llm, or as `model` under [expansion] in a config file."
+            )
+            return Expansion(fallback, "template", (warning, *_guesses(brief, fallback)))
 
-        opening = [*instructions.lesson(brief.mode == "ref2va"), instructions.task(brief, vision=self.settings.vision)]
-        messages = opening
+        lesson = instructions.lesson(brief.mode == "ref2va")
+        task = instructions.task(brief, vision=self.settings.vision)
+        turns = [task]
         for attempt in range(1 + REPAIRS):
-            reply = self._connect().reply(messages, seed + attempt, pulse)
+            reply = self._connect().reply([*lesson, *turns], seed + attempt, pulse)
             try:
                 prompt = accept(reply, brief)
             except Unusable as unusable:
                 problems = unusable.problems[:MOST_PROBLEMS]
                 logger.info("Expansion attempt %d was not usable: %s", attempt + 1, unusable)
-                # Only the latest attempt is kept, and not one that ran on, so the conversation stays short.
-                answer = reply.answer if reply.finished else ""
-                messages = [*opening, Message("assistant", answer or "..."), instructions.correction(problems, brief)]
+                turns = instructions.correction(task, reply, problems, brief)
                 continue
             blind = f"{self.settings.model} takes no pictures, so it wrote the prompt without seeing them."
-            warnings = (blind,) if opening[-1].pictures and not reply.saw else ()
-            return Expansion(prompt, "repaired" if attempt else "model", warnings)
+            warnings = (blind,) if task.pictures and not reply.saw else ()
+            return Expansion(prompt, "repaired" if attempt else "model", (*warnings, *_guesses(brief, prompt)))
         warning = (
             f"{self.settings.model} wrote no usable prompt in {1 + REPAIRS} tries, so a template holds your words as "
             f"they are. It was last told: {problems[0]}"
         )
-        return Expansion(fallback, "template", (warning,))
+        return Expansion(fallback, "template", (warning, *_guesses(brief, fallback)))
 
     def _connect(self) -> Chat:
         if self._chat is None:
@@ -101,3 +103,15 @@ class Expander:
 
                 self._chat = LocalModel(self.settings)
         return self._chat
+
+
+def _guesses(brief: Brief, prompt: str) -> list[str]:
+    """What the request's quotations left open, and how `prompt` settled it."""
+    notes = []
+    for quote in brief.quotes:
+        if not quote.certain:
+            taken = "text on screen" if f'"{quote.words}"' in prompt else "speech"
+            notes.append(f'"{quote.words}" was taken as {taken}. To settle it, put `says` or `reads` just before it.')
+        if not quote.marked and brief.words[quote.span[1] :].partition("\n")[0].strip():
+            notes.append(f'A line was taken to be "{quote.words}". Put quotation marks around what is said.')
+    return notes[:MOST_PROBLEMS]

@@ -1,14 +1,17 @@
 """What the language model is told and shown."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
 from h3.expansion.brief import Brief
-from h3.expansion.chat import Message, Picture
+from h3.expansion.chat import Message, Picture, Reply
+from h3.expansion.reading import until_last_line
 from h3.geometry import FPS
 from h3.inputs.types import Item
+from h3.prompt import Quote
 
 # Long sides. M3 spends one token on 28 x 28 pixels.
 PICTURE_SIDE = 1008
@@ -51,14 +54,15 @@ or weak_reference | how it is used. You cannot hear the audio: rely on the reque
 SUMMARY: two sentences on the video to make, using the labels.
 """
 
-_EXAMPLE_REQUEST = 'a locksmith opens an old safe stamped "1908" and says "Patience pays."'
-_EXAMPLE_LOCKED = 'Locked:\n"{1}" stands for the on-screen text 1908\n<d>[English] {2}</d> stands for Patience pays.'
+_EXAMPLE_REQUEST = """\
+Locked: <d>[English] {1}</d> stands for Patience pays.
+Request: a locksmith opens an old safe and says "Patience pays.\""""
 _EXAMPLE_SCRIPT = """\
 STYLE: Live-action, cinematic, with a shallow depth of field.
 SHOT 1: A medium view of a brick cellar lit by one caged bulb. {who} kneels on the left with an ear against a green \
-iron safe, its door stamped "{{1}}". The camera pushes in at slow speed as her fingertips ease the brass dial round.
+iron safe. The camera pushes in at slow speed as her fingertips ease the brass dial round.
 SHOT 2 at 3.5: the camera cuts to a close-up from inside the safe. The door swings back, dust drifts through the \
-light, and {speaker} (S1) says in a dry, low voice, <d>[English] {{2}}</d>
+light, and {speaker} (S1) says in a dry, low voice, <d>[English] {{1}}</d>
 SOUND: Tumblers tick over a faint electrical hum. A bolt clunks and the hinges groan.
 MUSIC: A plucked double bass repeats three slow notes and stops as the door opens."""
 _EXAMPLE_REFERENCES = """\
@@ -82,7 +86,7 @@ def lesson(references: bool) -> tuple[Message, Message]:
     else:
         files = ""
         script = _EXAMPLE_SCRIPT.format(who="An elderly locksmith in a leather apron", speaker="the locksmith")
-    request = f"The clip lasts 6 seconds. Be brief this once.\n{files}Request: {_EXAMPLE_REQUEST}\n{_EXAMPLE_LOCKED}"
+    request = f"The clip lasts 6 seconds. Be brief this once.\n{files}{_EXAMPLE_REQUEST}"
     return Message("user", f"{rules}\n\n{request}"), Message("assistant", script)
 
 
@@ -104,23 +108,27 @@ def task(brief: Brief, *, vision: bool) -> Message:
             lines.append(f"{item.visual_label} is a {item.role}.{track}")
     if inputs.items:
         lines.append("Where a file is not shown to you, refer to it by its label and do not guess its looks.")
+    lines += [f"Locked: {_lock(number, quote)} {quote.words}" for number, quote in enumerate(brief.quotes, 1)]
     lines.append(f"Request: {brief.words}")
-    if brief.quotes:
-        lines.append("Locked:")
-    for number, quote in enumerate(brief.quotes, 1):
-        said, shown = f"<d>[{quote.language}] {{{number}}}</d>", f'"{{{number}}}"'
-        if not quote.certain:
-            lines.append(f"{said} if spoken, or {shown} if on screen, stands for {quote.words}")
-        else:
-            lines.append(f"{said} stands for" if quote.spoken else f"{shown} stands for the on-screen text")
-            lines[-1] += f" {quote.words}"
     pictures = [picture for item in inputs.items for picture in _pictures(item)] if vision else []
     return Message("user", "\n".join(lines), tuple(pictures))
 
 
-def correction(problems: list[str], brief: Brief) -> Message:
+def correction(task: Message, reply: Reply, problems: list[str], brief: Brief) -> list[Message]:
+    """The turns after the lesson. Only the latest attempt is shown, and not one that ran on, so they stay short."""
     listed = "\n".join(f"- {problem}" for problem in problems)
-    return Message("user", f"That script cannot be used:\n{listed}\nWrite it all again, corrected, for: {brief.words}")
+    answer = until_last_line(reply.answer) or (reply.answer if reply.finished else "")
+    if not answer:
+        return [replace(task, text=f"An earlier script could not be used:\n{listed}\n\n{task.text}")]
+    again = f"That script cannot be used:\n{listed}\nWrite it all again, corrected, for: {brief.words}"
+    return [task, Message("assistant", answer), Message("user", again)]
+
+
+def _lock(number: int, quote: Quote) -> str:
+    said, shown = f"<d>[{quote.language}] {{{number}}}</d>", f'"{{{number}}}"'
+    if not quote.certain:
+        return f"{said} if spoken, or {shown} if on screen, stands for"
+    return f"{said} stands for" if quote.spoken else f"{shown} stands for the on-screen text"
 
 
 def _pictures(item: Item) -> list[Picture]:

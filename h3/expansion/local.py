@@ -1,12 +1,15 @@
 """A chat model in this process: M3 on our decode path, any other on transformers' `generate`."""
 
 import gc
+import os
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 
 from h3.config.expansion import ExpansionSettings
 from h3.errors import CheckpointError, InputError
@@ -18,7 +21,7 @@ M3_TOP_K = 40  # from its model card
 
 class LocalModel:
     def __init__(self, settings: ExpansionSettings) -> None:
-        self._settings, name = settings, settings.model or ""
+        self._settings, name = settings, _located(settings.model or "")
         self._model: Any = None
         try:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -39,20 +42,20 @@ class LocalModel:
             self._model = self._load(name, multimodal)
         except InputError:
             raise
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise CheckpointError(f"Cannot load the expansion model {name}: {cause}") from error
 
     def _load(self, name: str, multimodal: bool) -> Any:
         settings = self._settings
         if self._m3:
-            return Decoder.from_pretrained(
-                name, draft=settings.draft, draft_tokens=settings.draft_tokens, context=self._context
-            )
+            draft = settings.draft and _located(settings.draft)
+            return Decoder.from_pretrained(name, draft=draft, draft_tokens=settings.draft_tokens, context=self._context)
         kind = transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM
         # Most CPUs have no fast half-precision products.
         place = {"device_map": "auto", "dtype": "auto"} if torch.cuda.is_available() else {"dtype": torch.float32}
-        return kind.from_pretrained(name, trust_remote_code=False, **place)
+        # On a GPU, transformers would otherwise download kernels from the Hub and run them.
+        return kind.from_pretrained(name, trust_remote_code=False, use_kernels=False, **place)
 
     def reply(self, messages: Sequence[Message], seed: int, pulse: Callable[[], None]) -> Reply:
         settings, inputs = self._settings, self._encode(messages)
@@ -131,3 +134,13 @@ class LocalModel:
             )
         tokens = output[0, inputs["input_ids"].shape[1] :].tolist()
         return tokens, len(tokens) < room
+
+
+def _located(name: str) -> str:
+    """A Hub id as it is, or a folder with "~" expanded."""
+    folder = os.path.expanduser(name)  # noqa: PTH111 (Path's raises for "~name")
+    if Path(folder).is_dir():
+        return folder
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+        raise CheckpointError(f"Cannot load the expansion model {name}: there is no such folder.")
+    return name

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from h3.prompt import format as f
+from h3.prompt.language import KNOWN_LANGUAGES, guess_language
 from h3.prompt.quotes import Quote, find_quotes
 
 _MARKER = re.compile(r"\{\{?(\d{1,3})\}\}?")
@@ -57,8 +58,9 @@ class Locks:
         if not quote.certain and not span["bare"]:
             quote = replace(quote, spoken=heard is not None)
         # A model knows languages better than our guess does, but a weak one tags everything English.
-        if span["language"] and span["language"].title() != "English":
-            quote = replace(quote, language=span["language"].strip().title())
+        tagged = (span["language"] or "").strip().title()
+        if tagged in KNOWN_LANGUAGES and tagged != "English" and quote.language == guess_language(quote.words):
+            quote = replace(quote, language=tagged)
         return quote.written
 
     def _locked(self, inner: str) -> Quote | None:

@@ -5,9 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+KEY_VARIABLE = "H3_LLM_KEY"
+
 # MiniMax's own codes outrank the HTTP status: moderation can arrive as a 500, and a quota of hours as a 429.
 _PASSING_CODES = (1000, 1001, 1002, 1024, 1033)
-_KEY_HINT = "Check the key in the variable that key_variable names."
+_KEY_HINT = f"Check the key in {KEY_VARIABLE}, or in the variable that key_variable names."
 _LASTING_CODES = {
     1004: _KEY_HINT,
     2049: f"{_KEY_HINT} MiniMax's keys work in one region only.",

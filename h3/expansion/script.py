@@ -70,12 +70,17 @@ def compose(script: Script, brief: Brief) -> str:
     return f.render(mode, bodies, seconds)
 
 
+def capitalised(text: str) -> str:
+    """Except where a capital would turn prose into the format's own "Shot 2" or "At 00:03"."""
+    return re.sub(r"^(?!shot \d|at \d+:\d)[a-z](?=[a-z ])", lambda letter: letter[0].upper(), text)
+
+
 def _closed(text: str) -> str:
     return text if not text or re.search(r'(?:[.!?…。！？]"?|</d>)$', text) else f"{text.rstrip(',;:')}."
 
 
 def _sentence(text: str) -> str:
-    return _closed(re.sub(r"^[a-z](?=[a-z ])", lambda letter: letter[0].upper(), text))
+    return _closed(capitalised(text))
 
 
 def _sound(text: str) -> str:

@@ -3,10 +3,11 @@
 import re
 
 from h3.expansion.brief import Brief
-from h3.expansion.script import Entry, Script, Take, compose
+from h3.expansion.script import Entry, Script, Take, capitalised, compose
 from h3.inputs.types import Item
 from h3.prompt import format as f
-from h3.prompt.quotes import SPEECH_VERBS, defuse
+from h3.prompt.cues import SPEECH_VERBS
+from h3.prompt.quotes import defuse
 
 # "[Shot 2] At 00:03.000," anywhere, or "Shot 2:" opening a sentence.
 _SHOT = re.compile(
@@ -39,7 +40,7 @@ def template(brief: Brief) -> str:
     entries = _entries(brief.inputs.items) if brief.mode == "ref2va" else ()
     labels = ", ".join(entry.label for entry in entries)
     if entries:
-        takes[0] = Take(f"The shot draws on {labels}. {takes[0].text[:1].upper()}{takes[0].text[1:]}")
+        takes[0] = Take(f"The shot draws on {labels}. {capitalised(takes[0].text)}")
     clauses = re.split(r"[.!?;,\n。！？；，\0]", prose)
     music = [_clean(clause, brief) for clause in clauses if _MUSIC.search(clause) and not _NEGATION.search(clause)]
     script = Script(
@@ -82,7 +83,8 @@ def _clean(prose: str, brief: Brief) -> str:
     keep = "|".join([f.SPEAKER.pattern, *brief.inputs.labels])
     parts = re.split(f"({keep})", prose)  # what is kept lands at the odd places
     prose = "".join(part if index % 2 else f" {defuse(part)} " for index, part in enumerate(parts))
-    prose = re.sub(r"\bShot(?= \d)", "shot", " ".join(prose.replace("**", "").split()))
+    prose = " ".join(prose.replace("**", "").split())
+    prose = re.sub(r"\bShot \d|^At \d+:\d", lambda match: match[0].lower(), prose)
     return re.sub(r"(?<=[>)]) (?=[.,;:!?'’])", "", prose)
 
 

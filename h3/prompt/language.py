@@ -61,9 +61,8 @@ _CLUES = {
     ),
 }
 _OTHERS = "Cantonese Danish Dutch Finnish Indonesian Norwegian Persian Polish Swedish Turkish Ukrainian Vietnamese"
-_NAMED = re.compile(
-    rf"\bin ({'|'.join([*_CLUES, *_SCRIPTS, 'Mandarin', *_OTHERS.split()])})(?=\s*(?:[^\w\s-]|$))", re.IGNORECASE
-)
+KNOWN_LANGUAGES = (*_CLUES, *_SCRIPTS, *_OTHERS.split())
+_NAMED = re.compile(rf"\bin ({'|'.join(KNOWN_LANGUAGES)}|Mandarin)(?=\s*(?:[^\w\s-]|$))", re.IGNORECASE)
 
 
 def named_language(text: str) -> str | None:
@@ -79,8 +78,10 @@ def guess_language(words: str) -> str:
     text = words.lower()
     tokens = set(re.findall(r"\w+", text))
 
-    def score(language: str) -> int:
+    def score(language: str) -> float:
         letters, common = _CLUES[language]
-        return len(set(text) & set(letters)) + len(tokens & set(common.split()))
+        # One short word proves nothing: "la la" is not Spanish.
+        found = sum(1 if len(word) > 2 else 0.5 for word in tokens & set(common.split()))
+        return len(set(text) & set(letters)) + found + 0.5 * (language == "English")
 
     return max(_CLUES, key=score)

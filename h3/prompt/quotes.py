@@ -4,49 +4,44 @@ import re
 from dataclasses import dataclass, field
 
 from h3.prompt import format as f
+from h3.prompt.cues import SPEECH_VERBS, is_spoken
 from h3.prompt.language import guess_language, named_language
 
-SPEECH_VERBS = (
-    r"say(?:s|ing)?|said|(?:ask|shout|yell|whisper|scream|answer|mutter|murmur|exclaim|chant|respond)(?:s|ed|ing)?|"
-    r"sings?|singing|sang|repl(?:y|ies|ied|ying)|cr(?:y|ies|ied)|tells?|told|speak(?:s|ing)?|calls? out|"
-    r"(?:announc|narrat|declar|recit)(?:es?|ed|ing)"
-)
-_SPOKEN = (
-    rf"\b(?:{SPEECH_VERBS}|voice(?:-?over)?|narrat(?:or|ion)|dialogue|lyrics|aloud|dice|grita|dit|sagt|ruft|diz|"
-    r"говорит)\b|说|說|喊|问|問|唱|回答|旁白|台词|言[ういっ]|叫|話|말|외치"
-)
-_SURFACE = (
-    r"signs?|signboard|signpost|banner|poster|billboard|(?:chalk|black|white)board|label|logo|title|caption|"
-    r"subtitles?|headline|text|lettering|graffiti|(?:t-)?shirt|(?<!off-)(?<!off )screen|display|note|card|plaque|menu"
-)
-_SHOWN = (
-    rf"\b(?:{_SURFACE}|reads?|reading|written|writes?|printed|painted|marked|label+ed|titled|spell(?:s|ing)?|"
-    r"engraved|displays|types)\b|写|寫|字幕|标题|招牌|文字|看板|書"
-)
-# "A sign that says" is text, although it ends in a verb of speech.
-_WRITING_SAYS = rf"\b(?:(?:{_SURFACE}),? (?:that |which )?say(?:s|ing))\b"
-_CUE = re.compile(rf"(?P<writing>{_WRITING_SAYS})|(?P<spoken>{_SPOKEN})|(?P<shown>{_SHOWN})", re.IGNORECASE)
 _ALLUSION = re.compile(r"\b(?:style of|inspired by|reminiscent of|like in|(?:movie|film|game|song))\s*$", re.IGNORECASE)
 _SENTENCE_END = r"[.!?;](?:\s|$)|[。！？\n]"
-_QUOTED = re.compile(
-    "|".join(
-        [
-            r"<d>\s*(?:\[(?P<language>[^\W\d][\w ()-]{0,30})\])?((?:(?!</?d>)[\s\S])*)</d>",
-            r'(?<!\d)"([^"“”]+)["”]',  # after a digit, it means inches
-            r"“([^“”]+)”",
-            r'“([^“”"]+)"',
-            r"„([^„“”]+)[“”]",
-            r"«([^«»]+)»",
-            r"»([^«»]+)«",
-            r"「([^「」]+)」",
-            r"『([^『』]+)』",
-            # A single mark between letters is an apostrophe, and one before "80s" an elision.
-            r"(?<![^\s:,(：])['‘](?!\d0s|\s|n')((?:[^'‘’\n]|(?<=\w)['’](?=\w))+)(?<!\s)['’](?!\w)",
-            # No marks at all: from a verb and a colon to the end of the sentence.
-            rf"(?:\b(?i:{SPEECH_VERBS})|[说說喊问問])[:：] *"
-            rf"(?P<bare>[^\s\"“„«»「『'‘<{{][^\n.!?。！？\"“<]*[.!?。！？]*)",
-        ]
-    )
+_PERSONAL = r"[?!？！]|\b(?:I|(?i:we|you|your|my|me|let's))\b"  # what talk has and description lacks
+_INNER_STOP = r"\.(?=\w)|(?<=\b[MD]r)\.|(?<=\bMs)\.|(?<=\bMrs)\."  # ends no sentence
+_SENTENCE = rf"(?:[^\n.!?。！？\"“<]|{_INNER_STOP})*[.!?。！？]*"
+_MARKED = "|".join(
+    [
+        r"<d>\s*(?:\[(?P<language>[^\W\d](?:[^\W\d]|[ ()-]){0,30})\])?((?:(?!</?d>)[\s\S])*)</d>",
+        r'(?<!\d)"((?:[^"“”]|“[^"“”]*”)+)["”]',  # after a digit, it means inches
+        r"“((?:[^“”]|“[^“”]*”)+)”",
+        r'“([^“”"]+)"',
+        r"＂([^＂]+)＂",
+        r"„([^„“”]+)[“”]",
+        r"«([^«»]+)»",
+        r"»([^«»]+)«",
+        r"「([^「」]+)」",
+        r"『([^『』]+)』",
+        # A single mark between letters is an apostrophe, and one before "80s" an elision.
+        r"(?<![^\s:,(：])['‘](?!\d0s|\s|n')((?:[^'‘’\n]|(?<=\w)['’](?=\w))+)(?<!\s)['’](?!\w)",
+    ]
+)
+_OPEN = r"[^\s\"“＂„«»「『'‘<{]"
+# With no closing mark, a line runs to the end of its sentence, and on through any that sound like talk.
+_UNMARKED = (
+    rf"(?:\b(?i:{SPEECH_VERBS})|[说說喊问問])(?: ?[:：] *|[,:]? ?(?P<unclosed>[\"“])(?![^\"”]*[\"”]))"
+    rf"(?P<bare>{_OPEN}{_SENTENCE}(?: (?=[^\n.\"“<]*(?:{_PERSONAL}))(?![^\n.!?]*[:\"“<]){_SENTENCE})*)"
+)
+_HEADINGS = (
+    r"style|look|mood|tone|camera|lens|light(?:ing)?|colou?rs?|sounds?|audio|sfx|music|scene|setting|location|time|"
+    r"background|subject|characters?|action|motion|shot|notes?|prompt|negative|title|text|caption|duration|genre"
+)
+# A screenplay's "Anna: Where were you?", and not a form's "Camera: Slow pan."
+_PLAYED = (
+    rf"(?m:^)(?![\w ]*\b(?i:{_HEADINGS}|{SPEECH_VERBS})\b[\w ]*:)"
+    rf"(?P<part>[A-Z]\w*(?: \w+)?)(?: \([^()\n]*\))?: +(?P<line>{_OPEN}[^\n\"“<]*)(?m:$)"
 )
 
 
@@ -56,6 +51,7 @@ class Quote:
     spoken: bool = True  # else seen on screen
     language: str = "English"
     certain: bool = True  # False when the words around it do not say whether it is heard or seen
+    marked: bool = field(default=True, compare=False)  # False when no closing mark says where it ends
     span: tuple[int, int] = field(default=(0, 0), compare=False)  # where it stood, marks included
 
     @property
@@ -76,16 +72,18 @@ def defuse(text: str) -> str:
 
 def find_quotes(text: str) -> tuple[Quote, ...]:
     """The quotations in `text`, in order. Emphasis (a "cosy" room) and titles of works are not among them."""
-    matches, quotes = list(_QUOTED.finditer(text)), list[Quote]()
+    played = _PLAYED if _is_screenplay(text) else "(?P<line>(?!))"
+    matches = list(re.finditer(f"{_MARKED}|{_UNMARKED}|{played}", text))
+    quotes = list[Quote]()
     for index, match in enumerate(matches):
         words = defuse(match[match.lastindex or 0])
-        start = match.start("bare") if match["bare"] else match.start()
+        start = match.start(next((group for group in ("unclosed", "bare", "line") if match[group]), 0))
         lead = text[matches[index - 1].end() if index else 0 : start]
         tail = text[match.end() : matches[index + 1].start() if index + 1 < len(matches) else None]
         before, after = re.split(_SENTENCE_END, lead.rstrip())[-1], re.split(_SENTENCE_END, tail)[0]
         if not words or _ALLUSION.search(before):
             continue
-        spoken = True if match[0].startswith("<d>") else _is_spoken(before, after)
+        spoken = True if match["line"] or match[0].startswith("<d>") else is_spoken(before, after)
         certain = spoken is not None
         if spoken is None:
             if quotes and lead.strip(" ,") in ("", "and", "then", "and then"):  # the next in a list
@@ -97,20 +95,13 @@ def find_quotes(text: str) -> tuple[Quote, ...]:
             else:
                 spoken = False
         named = (match["language"] or "").strip() or named_language(before) or named_language(after.split(",")[0])
-        quotes.append(Quote(words, spoken, named or guess_language(words), certain, (start, match.end())))
+        language = named or guess_language(words)
+        quotes.append(Quote(words, spoken, language, certain, not match["bare"], (start, match.end())))
     return tuple(quotes)
 
 
-def _is_spoken(before: str, after: str) -> bool | None:
-    """What the nearest cue in the sentence says; None without one, or when it is too far off to trust."""
-    cues = list(_CUE.finditer(before))
-    if cues and len(before[cues[-1].end() :].split()) <= 6:
-        last = cues[-1]
-        # "The sign above the door says" and "a man under the sign says" look alike.
-        if last[0].lower() in ("says", "saying") and re.match(rf"(?i)\W*(?:\w+ ){{0,3}}(?:{_SURFACE})\b", before):
-            return None
-        return last.lastgroup == "spoken"
-    cue = _CUE.search(after)
-    if cue and len(after[: cue.start()].split()) <= 4 and after[cue.end() :].strip()[-1:] not in (":", "："):
-        return cue.lastgroup == "spoken"
-    return None
+def _is_screenplay(text: str) -> bool:
+    """One line alone may be a heading, as in "Epic trailer: a hero falls!", unless its name is used elsewhere."""
+    lines = list(re.finditer(_PLAYED, text))
+    cast = len(lines) > 1 or any(len(re.findall(rf"(?i)\b{line['part']}\b", text)) > 1 for line in lines)
+    return cast and any(re.search(_PERSONAL, line["line"]) for line in lines)

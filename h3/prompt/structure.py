@@ -126,7 +126,8 @@ def unknown_label(document: Document, context: Context) -> Faults:
 def unknown_shot(document: Document, context: Context) -> Faults:
     shots = document.shots
     markers = {shot.start + 1 for shot in shots}
-    for match in document.whole.find(r'<d>.*?</d>|"[^"\n]*"|\bShot (\d{1,4})\b'):
+    quoted = "".join(f"{re.escape(quote.written)}|" for quote in context.quotes)  # these may hold marks of their own
+    for match in document.whole.find(quoted + r'<d>.*?</d>|"[^"\n]*"|\bShot (\d{1,4})\b'):
         mention = match[1] and match.start() >= document.preamble.end and match.start() not in markers
         if mention and shots and not 1 <= int(match[1]) <= len(shots):
             yield match.start(), f"There is no {match[0]}: the last is Shot {len(shots)}."
