@@ -11,6 +11,7 @@ from h3.cli.compare import compare
 from h3.cli.generate import decode, generate
 from h3.cli.inspect import inspect
 from h3.cli.prompts import check_prompt, expand
+from h3.cli.serve import serve
 from h3.errors import H3Error, InputError
 
 
@@ -29,7 +30,7 @@ def build_app() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for command in (generate, batch, inspect, decode, expand, check_prompt, compare, bench):
+    for command in (generate, batch, serve, inspect, decode, expand, check_prompt, compare, bench):
         app.command()(command)
     return app
 

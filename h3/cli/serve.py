@@ -1,0 +1,63 @@
+"""h3 serve."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from h3.cli.options import Config, Device, Model, ModelFlags, Preset, model_flags
+from h3.cli.prompts import Llm, LlmUrl, llm_overrides
+from h3.model_configs import RELEASED
+from h3.serve.options import ServeOptions
+
+_USUAL = ServeOptions()
+
+
+def _access(*names: str, **more: Any) -> Any:
+    return Option(*names, **more, rich_help_panel="Access and limits")
+
+
+@model_flags
+def serve(
+    machine: ModelFlags,
+    model: Model = RELEASED,
+    preset: Preset = None,
+    config: Config = None,
+    gpus: Annotated[int, Option(help="Ranks that share each clip. Without a GPU they are CPU processes.")] = 1,
+    device: Device = None,
+    outputs: Annotated[Path, Option(help="The folder for clips, uploads and the queue.")] = _USUAL.outputs,
+    llm: Llm = None,
+    llm_url: LlmUrl = None,
+    stall_seconds: Annotated[float, Option(help="Workers silent for this long have hung.")] = _USUAL.stall_seconds,
+    host: Annotated[str, _access(help="Anything but loopback needs a key.")] = _USUAL.host,
+    port: Annotated[int, _access(envvar="H3_PORT", help="0 picks a free one.")] = _USUAL.port,
+    api_key: Annotated[
+        str | None, _access("--api-key", "--password", envvar="H3_API_KEY", help="Guards the UI, the API and files.")
+    ] = None,
+    media_dir: Annotated[Path | None, _access(help="Clients may name the files in this folder.")] = None,
+    fetch_host: Annotated[list[str] | None, _access(help="Clients may name URLs on this host. Repeats.")] = None,
+    max_upload_mb: Annotated[int, _access(help="For one file, and for one request.")] = _USUAL.max_upload_mb,
+    max_queue: Annotated[int, _access(help="Clips waiting or being made.")] = _USUAL.max_queue,
+) -> None:
+    """Run the studio and the /v1/videos API on one port."""
+    options = ServeOptions(
+        model=model,
+        preset=preset,
+        config=config,
+        overrides=machine.overrides() | llm_overrides(llm, llm_url),
+        gpus=gpus,
+        device=device,
+        host=host,
+        port=port,
+        api_key=api_key,
+        outputs=outputs,
+        media_dir=media_dir,
+        fetch_hosts=tuple(fetch_host or ()),
+        max_upload_mb=max_upload_mb,
+        max_queue=max_queue,
+        stall_seconds=stall_seconds,
+    )
+
+    from h3.serve.app import run
+
+    run(options)

@@ -1,0 +1,90 @@
+"""All that a client may choose from, and the translation between its names and the server's paths."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from h3.config.presets import load_settings, overlay, preset_names
+from h3.config.settings import Settings
+from h3.errors import InputError
+from h3.model_configs import find_model
+from h3.record import request_json
+from h3.request import MAX_REFERENCES, Request
+from h3.serve.options import ServeOptions
+from h3.serve.uploads import Uploads
+
+KEYFRAMES = ("first_frame", "last_frame")
+
+_MOST_LORAS = 8
+
+
+class Catalogue:
+    def __init__(self, options: ServeOptions, uploads: Uploads) -> None:
+        self._options, self._uploads = options, uploads
+        self.presets = preset_names()
+        self._settings = {name: load_settings(name, options.config, **options.overrides) for name in self.presets}
+        usual = load_settings(options.preset, options.config, **options.overrides)
+        self.preset = options.preset or next(name for name in self.presets if self._settings[name] == usual)
+        self.configs = find_model(options.model, files=usual.files)
+        self.geometry = self.configs.geometry
+        self.model = Path(self.configs.name).name if Path(self.configs.name).is_absolute() else self.configs.name
+
+    def settings(self, preset: str | None = None, overrides: dict[str, Any] | None = None) -> Settings:
+        if preset is not None and preset not in self.presets:
+            raise InputError(f"Unknown preset {preset!r:.40}. Choose from {', '.join(self.presets)}.")
+        base = self._settings[preset or self.preset]
+        return Settings(**overlay(base.model_dump(), overrides)) if overrides else base
+
+    def loras(self) -> dict[str, Path]:
+        """By name. Read afresh, so that a new file needs no restart."""
+        folder = self.settings().files.loras
+        paths = sorted(Path(folder).rglob("*.safetensors")) if folder else []
+        return {path.relative_to(folder).as_posix(): path for path in paths}
+
+    def request(self, fields: dict[str, Any]) -> Request:
+        """From Request's fields with uploads for files and names for LoRAs, as jobs are stored."""
+        loras = fields.get("loras") or []
+        loras = [loras] if isinstance(loras, str) else loras
+        if not isinstance(loras, list) or len(loras) > _MOST_LORAS:
+            raise InputError(f"loras: expected a list of at most {_MOST_LORAS} names.")
+        known = self.loras() if loras else {}
+        paths = [_lora_path(str(lora), known) for lora in loras]
+        return self.with_media(fields | {"loras": paths}, lambda uri: self._uploads.path(str(uri)))
+
+    def fields(self, request: Request) -> dict[str, Any]:
+        """The inverse of `request`."""
+        fields = _map_media(request_json(request), lambda path: self._uploads.uri(Path(path)))
+        names = {str(path): name for name, path in self.loras().items()} if request.loras else {}
+        return fields | {"loras": [f"{names[path]}:{scale}" for path, scale in map(split_lora, request.loras)]}
+
+    @staticmethod
+    def with_media(fields: dict[str, Any], resolve: Callable[[Any], Path]) -> Request:
+        Request(**_map_media(fields, lambda _: "unread"))  # all else is checked before anything is fetched
+        return Request(**_map_media(fields, resolve))
+
+
+def split_lora(text: str) -> tuple[str, str]:
+    """A file or a name, and its scale."""
+    match = re.fullmatch(r"(.+):([-+]?[\d.]+(?:[eE][-+]?\d+)?)", text, re.DOTALL)
+    return (match[1], match[2]) if match else (text, "1")
+
+
+def _lora_path(text: str, known: dict[str, Path]) -> str:
+    name, scale = split_lora(text)
+    if not (path := known.get(name) or known.get(f"{name}.safetensors")):
+        offer = "GET /v1/models lists those that it has" if known else "It was started without any (--lora-dir)"
+        raise InputError(f"This server has no LoRA called {name!r:.200}. {offer}.")
+    return f"{path}:{scale}"
+
+
+def _map_media(fields: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """Request's fields, with `change` applied to everything that names a file."""
+    references = fields.get("references") or []
+    if not isinstance(references, list):
+        references = [references]
+    if len(references) > MAX_REFERENCES:
+        raise InputError(f"The model takes at most {MAX_REFERENCES} references, not {len(references)}.")
+    listed = [entry if isinstance(entry, dict) else {"path": entry} for entry in references]
+    changed = {name: change(fields[name]) for name in KEYFRAMES if fields.get(name) is not None}
+    return fields | changed | {"references": [entry | {"path": change(entry.get("path"))} for entry in listed]}

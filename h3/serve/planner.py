@@ -1,0 +1,81 @@
+"""What a request amounts to. Its media are decoded once, however often its prompt or its preset changes."""
+
+import hashlib
+import json
+import shutil
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from h3.config.settings import Settings
+from h3.inputs import Inputs, describe, prepare_inputs, write_inputs
+from h3.record import request_json
+from h3.request import Request
+from h3.serve.catalogue import Catalogue
+
+_REMEMBERED = 32
+_AT_ONCE = 2  # three reference videos are a gigabyte of frames
+_NOT_MEDIA = ("prompt", "steps", "seed", "loras", "expand")
+
+
+@dataclass(frozen=True)
+class Plan:
+    key: str  # names the folder in which the inputs are shown
+    inputs: Inputs  # with the arrays' shapes but not their content
+    facts: dict[str, Any]  # what `h3 inspect` prints
+    steps: int
+    warnings: list[str]
+    refusal: str | None = None
+    gpu_bytes: int | None = None
+    host_bytes: int | None = None
+    seconds: float | None = None
+
+
+class Planner:
+    def __init__(self, catalogue: Catalogue, folder: Path, gpus: int) -> None:
+        self._catalogue, self.folder, self._gpus = catalogue, folder, gpus
+        self._known: OrderedDict[str, tuple[Inputs, bool]] = OrderedDict()  # and whether they were written
+        self._lock, self._decoders = threading.Lock(), threading.Semaphore(_AT_ONCE)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+
+    def plan(self, request: Request, settings: Settings, *, show: bool = False) -> Plan:
+        """With `show`, the inputs are also written to `folder / key` as the model will get them."""
+        key, inputs = self._inputs(request, show)
+        facts = describe(request, inputs, self._catalogue.geometry)
+        return Plan(key, inputs, facts, request.steps or settings.steps, list(inputs.warnings))
+
+    def decode(self, request: Request) -> Inputs:
+        with self._decoders:
+            return prepare_inputs(request, self._catalogue.geometry)
+
+    def _inputs(self, request: Request, show: bool) -> tuple[str, Inputs]:
+        geometry, request = self._catalogue.geometry, request.replace(prompt="-")
+        # An upload's path holds the hash of its content, so equal fields mean equal inputs.
+        media = {name: value for name, value in request_json(request).items() if name not in _NOT_MEDIA}
+        key = hashlib.sha256(json.dumps(media).encode()).hexdigest()[:32]
+        if request.task == "t2va":
+            return key, prepare_inputs(request, geometry)
+        with self._lock:
+            if key in self._known and (self._known[key][1] or not show):
+                self._known.move_to_end(key)
+                return key, self._known[key][0]
+        with self._decoders:
+            inputs = prepare_inputs(request, geometry)
+            if show:
+                write_inputs(inputs, geometry, self.folder / key)
+            items = (replace(item, frames=_shape(item.frames), samples=_shape(item.samples)) for item in inputs.items)
+            inputs = replace(inputs, items=tuple(items))
+        with self._lock:
+            self._known[key] = inputs, show
+            if len(self._known) > _REMEMBERED:
+                shutil.rmtree(self.folder / self._known.popitem(last=False)[0], ignore_errors=True)
+        return key, inputs
+
+
+def _shape(array: np.ndarray | None) -> np.ndarray | None:
+    return None if array is None else np.broadcast_to(np.zeros((), array.dtype), array.shape)

@@ -1,0 +1,42 @@
+"""Bad requests that have an HTTP status of their own. Any other InputError is a 400."""
+
+from starlette.responses import JSONResponse
+
+from h3.errors import InputError
+
+
+class Refusal(InputError):
+    status, code = 400, "invalid_request"
+
+
+class Unauthorized(Refusal):
+    status, code = 401, "invalid_api_key"
+
+
+class Forbidden(Refusal):
+    status, code = 403, "forbidden"
+
+
+class NotFound(Refusal):
+    status, code = 404, "not_found"
+
+
+class TooLarge(Refusal):
+    status, code = 413, "too_large"
+
+
+class QueueFull(Refusal):
+    status, code = 429, "queue_full"
+
+
+def error_reply(status: int, code: str, message: str) -> JSONResponse:
+    """`error` is where OpenAI's clients look, and `detail` where SGLang's do."""
+    message = message.encode(errors="replace").decode()  # it may quote a client's broken text
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}}.get(status)
+    return JSONResponse({"error": {"message": message, "type": kind, "code": code}, "detail": message}, status, headers)
+
+
+def refuse(error: InputError) -> JSONResponse:
+    kind = error if isinstance(error, Refusal) else Refusal
+    return error_reply(kind.status, kind.code, str(error))

@@ -1,0 +1,178 @@
+"""The thread that keeps a group of ranks alive and feeds it the queue."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from h3.config.settings import Settings
+from h3.errors import Cancelled, H3Error, InputError, one_line
+from h3.record import request_json
+from h3.request import Request
+from h3.serve.catalogue import Catalogue
+from h3.serve.clips import KINDS, Clips
+from h3.serve.jobs import Job, Take
+from h3.serve.live import Live
+from h3.serve.options import ServeOptions
+from h3.serve.ranks import Message, Ranks, RanksLost
+from h3.serve.store import Store
+from h3.serve.tasks import perform
+
+log = logging.getLogger(__name__)
+
+_START_SECONDS = 600
+_LONGEST_PAUSE = 60  # seconds between tries at starting the ranks
+
+
+class _Stopping(Exception):
+    """The server is shutting down."""
+
+
+@dataclass(frozen=True)
+class Health:
+    ready: bool
+    machine: str = ""
+    memory: int | None = None  # bytes on one card
+    problem: str | None = None  # why the last try at starting the ranks failed
+
+
+class Supervisor:
+    """`health` and `live` are replaced whole, so any thread may read them."""
+
+    def __init__(self, options: ServeOptions, catalogue: Catalogue, store: Store, clips: Clips) -> None:
+        self._options, self._catalogue, self._store, self._clips = options, catalogue, store, clips
+        self.health = Health(ready=False)
+        self.live: Live | None = None
+        self._errands: queue.Queue[tuple[Message, Future[Message]]] = queue.Queue()
+        self._stopping = threading.Event()
+        self._decode_pace = 0.0  # seconds for each pixel
+
+    def start(self, on_hopeless: Callable[[str], None]) -> None:
+        """If the very first start fails, the options are at fault: `on_hopeless` gets the cause, and all ends."""
+        self._thread = threading.Thread(target=self._run, args=(on_hopeless,), name="h3-supervisor", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def expand(self, request: Request, settings: Settings) -> Message:
+        """For a language model that needs the GPUs. It goes ahead of the queue, after the take in hand."""
+        answer: Future[Message] = Future()
+        self._errands.put((_task("expand", request, settings), answer))
+        while not self._stopping.is_set():
+            try:
+                return answer.result(timeout=0.5)
+            except TimeoutError:
+                if self.health.problem and answer.cancel():
+                    raise H3Error(f"The workers cannot start: {self.health.problem}") from None
+        raise H3Error("The server is shutting down.")
+
+    def _run(self, on_hopeless: Callable[[str], None]) -> None:
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            ranks = Ranks(self._options.gpus)
+            try:
+                self._bring_up(ranks)
+                self._work(ranks)
+            except _Stopping:
+                return
+            except Exception as error:
+                cause, was_ready = one_line(error), self.health.ready
+                if not self.health.machine:
+                    return on_hopeless(cause)
+                log.error("Restarting the workers: %s", cause, exc_info=not isinstance(error, H3Error))
+                pause = 0.0 if was_ready else min(2 * pause + 1, _LONGEST_PAUSE)
+                self.health = Health(False, self.health.machine, self.health.memory, None if was_ready else cause)
+            finally:
+                ranks.stop()
+
+    def _bring_up(self, ranks: Ranks) -> None:
+        options, settings = self._options, self._catalogue.settings().model_dump(mode="json")
+        ranks.start(_START_SECONDS, self._check_stop)
+        start = {"do": "start", "model": options.model, "device": options.device, "settings": settings}
+        first = perform(ranks, start, stall=_START_SECONDS, wanted=self._check_stop, on_news=_ignore)[0]
+        machine = first["card"] if ranks.size == 1 else f"{ranks.size} × {first['card']}"
+        self.health = Health(True, machine, first["memory"])
+        log.info("The workers are ready: %s", machine)
+
+    def _work(self, ranks: Ranks) -> None:
+        while self._check_stop():
+            ranks.receive()  # waits a tick, and raises if an idle rank has died
+            self._run_errands(ranks)
+            if job := self._store.claim():
+                self._run_job(ranks, job)
+
+    def _run_errands(self, ranks: Ranks) -> None:
+        while not self._errands.empty():
+            task, answer = self._errands.get()
+            if not answer.set_running_or_notify_cancel():
+                continue
+            try:
+                stall = self._options.stall_seconds
+                answer.set_result(perform(ranks, task, stall=stall, wanted=self._check_stop, on_news=_ignore)[0])
+            except H3Error as error:
+                answer.set_exception(error)
+                if isinstance(error, RanksLost):
+                    raise
+
+    def _run_job(self, ranks: Ranks, job: Job) -> None:
+        try:
+            if job.order.model != self._catalogue.model:
+                raise InputError(f"This was queued for {job.order.model}, and the server now runs another model.")
+            for take in range(len(job.done), job.order.takes):
+                self._store.add_take(job.id, self._make(ranks, job, take))
+            self._store.end(job.id, "completed")
+        except Cancelled:
+            pass  # whoever cancelled has said so in the store
+        except _Stopping:
+            ranks.stop()
+            raise
+        except Exception as error:
+            log.error("%s failed: %s", job.id, error)
+            self._store.end(job.id, "failed", str(error) if isinstance(error, H3Error) else one_line(error))
+            if isinstance(error, RanksLost) or not isinstance(error, H3Error):
+                ranks.stop()
+                raise
+        finally:
+            self.live = None
+            (self._clips.remove if self._store.state(job.id) == "deleted" else self._clips.tidy)(job.id)
+
+    def _make(self, ranks: Ranks, job: Job, take: int) -> Take:
+        order, began = job.order, time.monotonic()
+        pixels = order.width * order.height * order.frames
+
+        def wanted() -> bool:
+            return self._check_stop() and self._store.state(job.id) == "running"
+
+        def on_news(news: Message) -> None:
+            self.live = self.live and self.live.after(news)
+
+        if not wanted():
+            raise Cancelled
+        self.live = Live(job.id, take, self._decode_pace * pixels)
+        seed = order.request["seed"] + take
+        request = self._catalogue.request(order.request | {"seed": seed})
+        task = _task("generate", request, self._catalogue.settings(order.preset, order.overrides))
+        task["files"] = {kind: str(self._clips.file(job.id, take, kind)) for kind in KINDS}
+        results = perform(ranks, task, stall=self._options.stall_seconds, wanted=wanted, on_news=on_news)
+        timings, peak = results[0]["timings"], max(result["peak_bytes"] or 0 for result in results)
+        self._decode_pace = timings["decode"] / pixels
+        return Take(seed, time.monotonic() - began, timings, peak or None, self.health.machine, results[0]["warnings"])
+
+    def _check_stop(self) -> bool:
+        if self._stopping.is_set():
+            raise _Stopping
+        return True
+
+
+def _task(do: str, request: Request, settings: Settings) -> dict[str, Any]:
+    return {"do": do, "request": request_json(request), "settings": settings.model_dump(mode="json")}
+
+
+def _ignore(news: Message) -> None:
+    """Starting and expanding have no progress to show."""

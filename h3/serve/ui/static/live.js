@@ -1,0 +1,53 @@
+// The running take: its progress in words, and the model's present guess at the clip, playing at its true speed.
+
+import { dotted, duration, el, size } from "./dom.js";
+
+const STAGES = {
+  download: (p) => `Downloading the model: ${size(p.done)} of ${size(p.total)}`,
+  expand: () => "Expanding the prompt",
+  encode: () => "Reading the prompt and the inputs",
+  load: (p) => `Loading the model: ${size(p.done)} of ${size(p.total)}`,
+  prepare: () => "Preparing",
+  denoise: (p) => `Step ${Math.min(p.done + 1, p.total)} of ${p.total}`,
+  decode: (p) => `Decoding: frame ${p.done} of ${p.total}`,
+};
+
+export function progressText(job, live) {
+  const stage = live?.progress ? STAGES[live.progress.stage](live.progress) : "Starting";
+  return dotted(live && job.takes > 1 && `Take ${live.take + 1} of ${job.takes}`, stage, live?.seconds_left != null && `${duration(live.seconds_left)} left`);
+}
+
+export function livePreview(job) {
+  const canvas = el("canvas", { class: "h3-preview", "aria-label": "Live preview", hidden: true });
+  let strip, frames, fetched = 0, fetching = false;
+
+  function paint(now) {
+    if (!canvas.isConnected) return strip.close();
+    const height = strip.height / frames;
+    const frame = Math.floor(((now / 1000 / job.seconds) % 1) * frames);
+    canvas.getContext("2d").drawImage(strip, 0, -frame * height);
+    requestAnimationFrame(paint);
+  }
+
+  async function update(previews) {
+    if (fetching || previews === fetched) return;
+    fetching = true;
+    try {
+      const reply = await fetch(`studio/preview/${job.id}`);
+      if (!reply.ok) return;
+      const before = strip;
+      strip = await createImageBitmap(await reply.blob());
+      frames = Number(reply.headers.get("X-Frames"));
+      fetched = previews;
+      if (before) return before.close();
+      Object.assign(canvas, { width: strip.width, height: strip.height / frames, hidden: false });
+      requestAnimationFrame(paint);
+    } catch {
+      // The next poll tries again.
+    } finally {
+      fetching = false;
+    }
+  }
+
+  return { canvas, update };
+}

@@ -1,0 +1,94 @@
+"""Clients' media, kept by content. A job only ever reads files from here."""
+
+import hashlib
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from h3.errors import InputError
+from h3.media.files import blame
+from h3.media.picture import open_picture
+from h3.media.probe import probe
+from h3.serve.options import MAX_INPUT_PIXELS
+from h3.serve.refusals import TooLarge
+
+PREFIX = "upload:"
+UNUSED_SECONDS = 24 * 3600  # an upload that no job uses is kept this long
+
+_NAME = re.compile(r"[0-9a-f]{32}/[^/\0\ud800-\udfff]{1,120}")
+
+
+def chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.read(2**20), b"")
+
+
+class Uploads:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder, self.max_bytes = folder, max_bytes
+        folder.mkdir(exist_ok=True)
+
+    def add(self, content: Iterable[bytes], name: str) -> Path:
+        """Keep a picture, a video or a sound. Anything else is refused, and leaves nothing behind."""
+        name, digest = _file_name(name), hashlib.sha256()
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".part") as scratch:
+            with (arriving := Path(scratch, name)).open("wb") as file:
+                for chunk in content:
+                    digest.update(chunk)
+                    file.write(chunk)
+                    if file.tell() > self.max_bytes:
+                        raise TooLarge(f"{name} is over the limit of {self.max_bytes // 2**20} MB.")
+            with blame(name):
+                _check(arriving)
+            kept = self.folder / digest.hexdigest()[:32] / name
+            kept.parent.mkdir(exist_ok=True)
+            return arriving.replace(kept)
+
+    def uri(self, path: Path) -> str:
+        return PREFIX + path.relative_to(self.folder).as_posix()
+
+    def path(self, uri: str) -> Path:
+        name = uri.removeprefix(PREFIX)
+        if not _NAME.fullmatch(name) or len(name.encode()) > 255 or not (path := self.folder / name).is_file():
+            raise InputError(f"{name.rpartition('/')[2]!r:.130} is not among this server's uploads. Upload it again.")
+        return path
+
+    def describe(self, path: Path) -> dict[str, Any]:
+        """OpenAI's file object, and what the file holds."""
+        found, status = probe(path), path.stat()
+        return {
+            "id": self.uri(path),
+            "object": "file",
+            "filename": path.name,
+            "bytes": status.st_size,
+            "created_at": int(status.st_mtime),
+            "kind": found.kind,
+            "has_sound": found.has_sound,
+            "seconds": found.seconds,
+        }
+
+    def sweep(self, used: set[str]) -> None:
+        """Remove old uploads, apart from those whose URIs are in `used`."""
+        digests = {uri.removeprefix(PREFIX).partition("/")[0] for uri in used}
+        for folder in self.folder.iterdir():
+            try:
+                if folder.name not in digests and time.time() - folder.stat().st_mtime > UNUSED_SECONDS:
+                    shutil.rmtree(folder)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+
+
+def _file_name(name: str) -> str:
+    """The client's own name, for messages, with nothing in it that a path or a header would act on."""
+    name = "".join(c if c.isprintable() else "_" for c in re.split(r"[/\\]", name)[-1]).strip().lstrip(".")
+    return name.encode()[-120:].decode(errors="ignore") or "file"
+
+
+def _check(path: Path) -> None:
+    with open_picture(path) as image:
+        if image is not None and image.width * image.height > MAX_INPUT_PIXELS:
+            raise InputError(f"{image.width}x{image.height} is over the limit of {MAX_INPUT_PIXELS:,} pixels.")
+    probe(path)
