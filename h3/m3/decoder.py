@@ -46,7 +46,7 @@ class Decoder:
         draft_branches: int = 1,
         context: int = 32768,
     ) -> Self:
-        """Load from Hub ids or folders onto all the visible GPUs, or else the CPU. `context` counts prompt and reply."""
+        """Load from Hub ids or folders onto the visible GPUs, or else the CPU. `context` counts prompt and reply."""
         if draft_branches != 1:
             raise InputError(f"Tree drafts are not supported: draft_branches must be 1, not {draft_branches}.")
         if not 1 <= draft_tokens < DECODE_ROWS:
@@ -101,8 +101,8 @@ class Decoder:
     def _rounds(self, inputs: Mapping[str, Tensor], sample: Sampler) -> Iterator[list[int]]:
         """Each round's tokens, without end.
 
-        The draft is deterministic, so exact speculative sampling is to draw from the target at every row and go on while
-        the draw equals the draft. Rejected rows stay in the caches only until the next round overwrites them.
+        The draft is deterministic, so exact speculative sampling is to draw from the target at every row and go on
+        while the draw equals the draft. Rejected rows stay in the caches until the next round overwrites them.
         """
         logits, features = self._prefill(inputs)
         start, produced = inputs["input_ids"].shape[1] - 1, 0  # `start` is the position of the first row of `logits`

@@ -5,10 +5,12 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from transformers import LlamaConfig, MiniMaxM3SparseForConditionalGeneration, MiniMaxM3VLConfig
@@ -16,7 +18,7 @@ from transformers.utils import cached_file
 
 from h3.errors import CheckpointError, InputError
 from h3.m3.draft import Draft, tensor_shapes
-from h3.m3.placement import device_map
+from h3.m3.placement import device_map, free_memory
 from h3.m3.support import check_draft, check_target
 
 log = logging.getLogger(__name__)
@@ -29,27 +31,33 @@ class M3(MiniMaxM3SparseForConditionalGeneration):
 
 
 def load(model: str, draft: str | None, *, draft_tokens: int, context: int) -> tuple[Any, Draft | None]:
-    free = [torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())]
-    config = _target_config(model, context, on_gpu=bool(free))
+    free = free_memory()
+    on_gpu = "cpu" not in free
+    config = _target_config(model, context, on_gpu)
     dtype = config.dtype or config.text_config.dtype or torch.bfloat16
     draft_bytes = 0
     if draft is not None:
-        draft_config, draft_file = _checked_draft(draft, config.text_config, on_gpu=bool(free))
+        draft_config, draft_file = _checked_draft(draft, config.text_config, on_gpu)
         cache = 2 * draft_config.num_key_value_heads * draft_config.head_dim * context
         draft_bytes = (cache + sum(map(math.prod, tensor_shapes(draft_config).values()))) * dtype.itemsize
-    places = None
-    if free:
-        with torch.device("meta"):
-            skeleton = M3(config).to(dtype)
-        places = device_map(skeleton, free, context=context, draft_bytes=draft_bytes)
-    log.info("Loading %s in %s on %s", model, dtype, f"GPUs {sorted(set(places.values()))}" if places else "the CPU")
+    with torch.device("meta"):
+        skeleton = M3(config).to(dtype)
+    places = device_map(skeleton, free, context=context, draft_bytes=draft_bytes)
+    log.info("Loading %s in %s on %s", model, dtype, ", ".join(dict.fromkeys(places.values())))
 
     with _reading(model):
         target, report = M3.from_pretrained(
-            model, config=config, dtype=dtype, device_map=places, use_safetensors=True, output_loading_info=True
+            model,
+            config=config,
+            dtype=dtype,
+            device_map=places,
+            use_safetensors=True,
+            use_kernels=False,  # on a GPU the default downloads code from the Hub, and fails offline
+            output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
         raise CheckpointError(f"{model} lacks {len(missing)} of M3's tensors, such as {missing[0]}.")
+    target.requires_grad_(False)
     if draft is None:
         return target, None
     tensors = {name: tensor.to(target.lm_head.weight) for name, tensor in load_file(draft_file).items()}
@@ -61,14 +69,15 @@ def _target_config(model: str, context: int, on_gpu: bool) -> Any:
     if stored.get("model_type") != MiniMaxM3VLConfig.model_type:
         raise InputError(f"{model} is not MiniMax-M3: its model_type is {stored.get('model_type')!r}.")
     with _reading(model):
-        config = MiniMaxM3VLConfig.from_pretrained(model)
+        config = MiniMaxM3VLConfig.from_dict(deepcopy(stored))
     check_target(config, stored, context, on_gpu)
     return config
 
 
 def _checked_draft(draft: str, text: Any, on_gpu: bool) -> tuple[Any, str]:
     """The draft's config and its file of weights, whose header is compared with that config."""
-    config = LlamaConfig.from_dict(_stored_config(draft))
+    with _reading(draft):
+        config = LlamaConfig.from_dict(_stored_config(draft))
     check_draft(config, text, on_gpu)
     with _reading(draft):
         file = _fetch(draft, "model.safetensors")
@@ -99,5 +108,5 @@ def _fetch(source: str, name: str) -> str:
 def _reading(source: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, json.JSONDecodeError, SafetensorError) as error:
-        raise CheckpointError(f"Cannot read {source}: {str(error).splitlines()[0]}") from error
+    except (OSError, json.JSONDecodeError, SafetensorError, StrictDataclassError) as error:
+        raise CheckpointError(f"Cannot read {source}: {str(error).splitlines()[0].rstrip(':')}") from error

@@ -1,7 +1,10 @@
 """Spreading the layers over the GPUs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeVar
+
+import torch
+from accelerate.utils import get_max_memory
 
 from h3.errors import InputError
 
@@ -9,8 +12,14 @@ Part = TypeVar("Part")
 _TEXT = "model.language_model"
 
 
-def device_map(skeleton: Any, free: Sequence[int], *, context: int, draft_bytes: int) -> dict[str, int]:
-    """A GPU for each module of a model on the meta device, given each GPU's free bytes. The draft sits by the head."""
+def free_memory() -> dict[str, int]:
+    """The free bytes of each visible GPU, or of the host if there is none."""
+    gpus = {f"cuda:{gpu}": torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())}
+    return gpus or {"cpu": get_max_memory()["cpu"]}
+
+
+def device_map(skeleton: Any, free: Mapping[str, int], *, context: int, draft_bytes: int) -> dict[str, str]:
+    """A device for each module of a model on the meta device. The draft sits by the head."""
     text = skeleton.config.text_config
 
     def weight(*names: str) -> int:
@@ -24,18 +33,19 @@ def device_map(skeleton: Any, free: Sequence[int], *, context: int, draft_bytes:
         name = f"{_TEXT}.layers.{number}"
         parts[(name,)] = weight(name) + context * heads * text.head_dim * skeleton.dtype.itemsize
     parts[back] = weight(*back) + draft_bytes
-    return {name: gpu for names, gpu in spread(parts, free).items() for name in names}
+    return {name: device for names, device in spread(parts, free).items() for name in names}
 
 
-def spread(sizes: Mapping[Part, int], free: Sequence[int]) -> dict[Part, int]:
-    """Put the parts on the GPUs in order, leaving the tightest GPU as much room as possible."""
+def spread(sizes: Mapping[Part, int], free: Mapping[str, int]) -> dict[Part, str]:
+    """Put the parts on the devices in order, leaving the tightest as much room as possible."""
     # Loading stacks a layer's experts in a second copy, and a prefill chunk needs less than that.
-    least, most = max(sizes.values()), max(free)
+    least, most = max(sizes.values()), max(free.values())
     places = _fill(sizes, free, least)
     if places is None:
         raise InputError(
-            f"M3 and its cache need {sum(sizes.values()) / 1e9:.0f} GB and {least / 1e9:.0f} GB to spare on each GPU, "
-            f"but the {len(free)} here have {sum(free) / 1e9:.0f} GB free. Use an endpoint, or a smaller context."
+            f"M3 and its cache need {sum(sizes.values()) / 1e9:.0f} GB, and {least / 1e9:.0f} GB to spare on each "
+            f"device, but {sum(free.values()) / 1e9:.0f} GB is free on {', '.join(free)}. "
+            "Use an endpoint, or a smaller context."
         )
     while least < most:
         spare = (least + most + 1) // 2
@@ -46,12 +56,12 @@ def spread(sizes: Mapping[Part, int], free: Sequence[int]) -> dict[Part, int]:
     return places
 
 
-def _fill(sizes: Mapping[Part, int], free: Sequence[int], spare: int) -> dict[Part, int] | None:
-    places, gpu, used = {}, 0, 0
+def _fill(sizes: Mapping[Part, int], free: Mapping[str, int], spare: int) -> dict[Part, str] | None:
+    places, devices, used = {}, list(free), 0
     for part, size in sizes.items():
-        while used + size + spare > free[gpu]:
-            gpu, used = gpu + 1, 0
-            if gpu == len(free):
+        while used + size + spare > free[devices[0]]:
+            devices, used = devices[1:], 0
+            if not devices:
                 return None
-        places[part], used = gpu, used + size
+        places[part], used = devices[0], used + size
     return places

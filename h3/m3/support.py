@@ -48,9 +48,11 @@ def check_draft(draft: Any, text: Any, on_gpu: bool) -> None:
             "it lacks fc_norm or norm_output, the EAGLE 3.1 form": (
                 getattr(draft, "fc_norm", False) and getattr(draft, "norm_output", False)
             ),
-            "it has an eagle_config, whose layer numbers engines read differently": (
-                not getattr(draft, "eagle_config", None)
+            "it names its own target layers (eagle_config), whose numbers engines read differently": not (
+                getattr(draft, "eagle_config", None) or getattr(draft, "eagle_aux_hidden_state_layer_ids", None)
             ),
+            "its attention has a sliding window": "sliding_attention"
+            not in (getattr(draft, "layer_types", None) or ()),
             "it is quantised": not getattr(draft, "quantization_config", None),
             "its RoPE is scaled": draft.rope_parameters["rope_type"] == "default",
             "its activation is not silu": draft.hidden_act == "silu",

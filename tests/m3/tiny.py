@@ -11,10 +11,10 @@ from h3.m3.draft import tensor_shapes
 VOCABULARY, IMAGE, VIDEO, HIDDEN, LAYERS = 64, 62, 63, 32, 7
 
 
-def tiny_config(*, image_token=IMAGE, video_token=VIDEO, **text):
-    """Rows attend to 3 blocks of 16, so blocks are dropped from 49 tokens on. `text` overrides the text config."""
+def text_config(**text):
+    """Rows attend to 3 blocks of 16, so blocks are dropped from 49 tokens on."""
     kinds = [0] + [1] * (text.get("num_hidden_layers", LAYERS) - 1)
-    text = {
+    return {
         "vocab_size": VOCABULARY,
         "hidden_size": HIDDEN,
         "num_hidden_layers": len(kinds),
@@ -35,15 +35,21 @@ def tiny_config(*, image_token=IMAGE, video_token=VIDEO, **text):
             "sparse_block_size": 16,
             "sparse_topk_blocks": 3,
             "sparse_local_block": 1,
+            "sparse_init_block": 0,
+            "sparse_score_type": "max",
         },
-        "rope_parameters": {"rope_type": "default", "rope_theta": 5e6, "partial_rotary_factor": 0.5},
+        "rope_theta": 5000000,
+        "partial_rotary_factor": 0.5,
         "bos_token_id": None,
         "eos_token_id": None,
         **text,
     }
+
+
+def tiny_config(*, image_token=IMAGE, video_token=VIDEO, **text):
     vision = {"hidden_size": 24, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     return MiniMaxM3VLConfig(
-        text_config=text,
+        text_config=text_config(**text),
         vision_config=vision,
         image_token_index=image_token,
         video_token_index=video_token,
