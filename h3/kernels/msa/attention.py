@@ -13,7 +13,7 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
-from h3.kernels.msa.selection import T, choose_blocks, overlaps_launches, score_blocks, top_blocks, top_constants
+from h3.kernels.msa.selection import T, choose_blocks, overlaps_launches, score_blocks, stages, top_blocks, top_constants
 
 DENSE_SPLITS = 64
 
@@ -48,35 +48,34 @@ def _store_split(parts, log_sums, at, real, peak, total, acc, DIM: tl.constexpr)
 def _sparse_decode(
     queries, keys, values, scores, champions, start, parts, log_sums, capacity,
     GROUPS: tl.constexpr, HEADS: tl.constexpr, TILE: tl.constexpr, DIM: tl.constexpr, SCALE: tl.constexpr,
-    BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
-    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, ALGO: tl.constexpr,
-    PARTS: tl.constexpr, FUSE: tl.constexpr, EARLY: tl.constexpr,
+    BLOCK: tl.constexpr, STEP: tl.constexpr, OVERLAP: tl.constexpr,
+    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, TRIGGER: tl.constexpr,
 ):  # fmt: skip
-    """One row's KV group on one of its chosen blocks."""
-    split, column = tl.program_id(0), tl.program_id(1)
-    slot = split // PARTS
+    """One row's KV group on one of its chosen blocks, STEP keys at a time."""
+    slot, column = tl.program_id(0), tl.program_id(1)
     head, real = column * HEADS + tl.arange(0, TILE), tl.arange(0, TILE) < HEADS
     position = tl.minimum(tl.load(start).to(tl.int32) + column // GROUPS, capacity - 1)
     query = tl.load(queries + head[:, None] * DIM + tl.arange(0, DIM), mask=real[:, None], other=0.0)
     if OVERLAP:
-        if EARLY:
+        if TRIGGER == 0:
             gdc_launch_dependents()
         gdc_wait()
-        if not EARLY:
-            gdc_launch_dependents()
-    if FUSE:
-        blocks = top_blocks(scores, champions, column, position // BLOCK, TOP, SLOTS, LANES, DEPTH, ALGO)
-        block = tl.sum(tl.where(tl.arange(0, SLOTS) == slot, blocks, 0))
-    else:
-        block = tl.load(scores + column * TOP + slot)
-    token = block * BLOCK + split % PARTS * (BLOCK // PARTS) + tl.arange(0, BLOCK // PARTS)
-    seen = (block >= 0) & (token <= position)
+    blocks = top_blocks(scores, champions, column, position // BLOCK, TOP, SLOTS, LANES, DEPTH)
+    block = tl.sum(tl.where(tl.arange(0, SLOTS) == slot, blocks, 0))
     group = (column % GROUPS).to(tl.int64) * capacity * DIM
     peak, total, acc = _empty_state(TILE, DIM)
-    peak, total, acc = _accumulate(
-        query, keys + group, values + group, token, seen, seen[None, :], peak, total, acc, SCALE, DIM
-    )
-    _store_split(parts, log_sums, head * TOP * PARTS + split, real, peak, total, acc, DIM)
+    # An unused slot's range is empty. As a loop, the keys and values are fetched together and ahead of their use.
+    # It counts from 0 because Triton 3.8 loses the loads' alignment when the first value comes from top-k.
+    for done in range(0, tl.where(block < 0, 0, tl.minimum(BLOCK, position + 1 - block * BLOCK)), STEP):
+        token = block * BLOCK + done + tl.arange(0, STEP)
+        seen = token <= position
+        peak, total, acc = _accumulate(
+            query, keys + group, values + group, token, seen, seen[None, :], peak, total, acc, SCALE, DIM
+        )
+    if OVERLAP:
+        if TRIGGER == 1:
+            gdc_launch_dependents()
+    _store_split(parts, log_sums, head * TOP + slot, real, peak, total, acc, DIM)
 
 
 @triton.jit
@@ -130,13 +129,13 @@ def _dense(
 
 @triton.jit
 def _merge(parts, log_sums, out, SPLITS: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, OVERLAP: tl.constexpr):
-    head, split, dim = tl.program_id(0), tl.arange(0, SLOTS)[:, None], tl.arange(0, DIM)[None, :]
+    head, split, dim = tl.program_id(0), tl.arange(0, SLOTS), tl.arange(0, DIM)
     if OVERLAP:
         gdc_wait()
     log_sum = tl.load(log_sums + head * SPLITS + split, mask=split < SPLITS, other=-float("inf"))
-    part = tl.load(parts + (head * SPLITS + split) * DIM + dim, mask=split < SPLITS, other=0.0)
+    part = tl.load(parts + (head * SPLITS + split[:, None]) * DIM + dim, mask=split[:, None] < SPLITS, other=0.0)
     weight = tl.exp2(log_sum - tl.max(log_sum))
-    tl.store(out + head * DIM + dim, tl.sum(part * weight, 0, keep_dims=True) / tl.sum(weight))
+    tl.store(out + head * DIM + dim, tl.sum(part * weight[:, None], 0) / tl.sum(weight))
 
 
 def sparse_attention(
@@ -149,20 +148,15 @@ def sparse_attention(
         blocks, out = choose_blocks(index_queries, cache, start, sparsity), torch.empty_like(queries)
         _sparse_prefill[rows, groups](
             queries, cache.keys, cache.values, blocks, start, out, cache.capacity,
-            *shape, sparsity.top, min(sparsity.block, 64),
+            *shape, sparsity.top, min(sparsity.block, 64), num_stages=stages(queries),
         )  # fmt: skip
         return out
-    splits = _allocate_splits(queries, sparsity.top * T["parts"])
-    if T["fuse"]:
-        scores = score_blocks(index_queries, cache, start, sparsity)
-        constants = top_constants(scores, sparsity)
-    else:
-        scores = (choose_blocks(index_queries, cache, start, sparsity),) * 2
-        constants = dict(TOP=16, SLOTS=16, LANES=1, DEPTH=1, ALGO=0)
-    overlap = overlaps_launches(queries)
-    _sparse_decode[sparsity.top * T["parts"], rows * groups](
+    splits, overlap = _allocate_splits(queries, sparsity.top), overlaps_launches(queries)
+    scores = score_blocks(index_queries, cache, start, sparsity)
+    _sparse_decode[sparsity.top, rows * groups](
         queries, cache.keys, cache.values, *scores, start, *splits, cache.capacity,
-        *shape, overlap, **constants, PARTS=T["parts"], FUSE=T["fuse"], EARLY=T["aearly"], launch_pdl=overlap, num_warps=T["awarps"],
+        *shape, min(sparsity.block, T["step"]), overlap, **top_constants(scores, sparsity), launch_pdl=overlap,
+        TRIGGER=T["trigger"], num_stages=T["stages"] if queries.itemsize == 2 else 2, num_warps=T["awarps"],
     )  # fmt: skip
     return _merged(*splits, queries)
 
@@ -174,7 +168,7 @@ def dense_attention(queries: Tensor, cache: LayerCache, start: Tensor) -> Tensor
     splits = _allocate_splits(queries, count)
     _dense[triton.cdiv(rows * heads, 64), groups, count](
         queries, cache.keys, cache.values, start, *splits, rows, cache.capacity,
-        groups, heads, 64, dim, _scale(dim), count, step,
+        groups, heads, 64, dim, _scale(dim), count, step, num_stages=stages(queries),
     )  # fmt: skip
     return _merged(*splits, queries) if count > 1 else splits[0].view_as(queries).to(queries.dtype)
 
@@ -193,5 +187,5 @@ def _allocate_splits(queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def _merged(parts: Tensor, log_sums: Tensor, queries: Tensor) -> Tensor:
     heads, count, dim = parts.shape
     out, overlap = torch.empty_like(queries), overlaps_launches(queries)
-    _merge[(heads,)](parts, log_sums, out, count, triton.next_power_of_2(count), dim, overlap, launch_pdl=overlap, num_warps=T["mwarps"])
+    _merge[(heads,)](parts, log_sums, out, count, triton.next_power_of_2(count), dim, overlap, launch_pdl=overlap, num_warps=T["mwarps"] if count <= 16 else 4)
     return out

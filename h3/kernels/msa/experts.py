@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-OUTPUTS, INPUTS = 8, 1024  # the tile of a weight matrix that a program reads at once
+OUTPUTS, INPUTS = 2, 1024  # the tile of a weight matrix that a program reads at once
 
 
 @triton.jit

@@ -12,13 +12,13 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.language.extra.cuda import gdc_launch_dependents
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
 
 LANES = 128
-T = dict(stages=4, warps=4, tma=False, early=True, pdl=True, topk=0, awarps=4, parts=1, fuse=True, cwarps=4, mwarps=4, aearly=True)
+T = dict(tma=False, early=True, step=64, stages=3, trigger=0, awarps=4, sstages=3, mwarps=1)
 _LOWEST = tl.constexpr(-(2**63) + 1)
 
 
@@ -29,14 +29,19 @@ class Scores(NamedTuple):
 
 def overlaps_launches(x: Tensor) -> bool:
     """Whether a kernel may start while the one before it runs, and wait for it on the chip (Hopper and later)."""
-    return T["pdl"] and x.is_cuda and torch.cuda.get_device_capability(x.device)[0] >= 9
+    return not x.is_cpu and torch.cuda.get_device_properties(x.device).major >= 9
+
+
+def stages(x: Tensor) -> int:
+    """The depth of a loop's pipeline that fits the 99 KiB of shared memory on the smallest cards."""
+    return 3 if x.itemsize == 2 else 2
 
 
 @triton.jit
 def _pack(score, block):
     """A key that orders by score, then by the earlier block, so that no two are equal."""
     bits = score.to(tl.int32, bitcast=True)
-    return ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.int64) << 32) | (0x7FFFFFFF - block).to(tl.int64)
+    return ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.int64) << 32) | tl.cast(0x7FFFFFFF - block, tl.int64)
 
 
 @triton.jit
@@ -78,25 +83,11 @@ def _score(
 
 @triton.jit
 def top_blocks(
-    scores, champions, column, own,
-    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, ALGO: tl.constexpr,
-):  # fmt: skip
-    """The best TOP blocks up to block `own`, as a vector of SLOTS with -1 in unused slots."""
+    scores, champions, column, own, TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr
+):
+    """The best TOP blocks up to block `own`, as a vector of SLOTS with -1 in the unused ones."""
     slot = tl.arange(0, SLOTS)
-    best = tl.load(champions + column * LANES + tl.arange(0, LANES))
-    if ALGO == 0:
-        rank = tl.sum((best[:, None] > best[None, :]).to(tl.int32), 0)
-        chosen = tl.sum(tl.where(rank[None, :] == slot[:, None], best[None, :], 0), 1)
-    elif ALGO == 1:
-        chosen = tl.topk(best, SLOTS)
-    else:
-        # Rank within runs of 32, keep each run's best, and rank those.
-        runs = tl.reshape(best, (LANES // 32, 32))
-        rank = tl.sum((runs[:, :, None] > runs[:, None, :]).to(tl.int32), 1)
-        source = tl.sum(tl.where(rank[:, :, None] == slot[None, None, :], tl.arange(0, 32)[None, :, None], 0), 1)
-        kept = tl.reshape(tl.gather(runs, source, 1), (LANES // 32 * SLOTS,))
-        rank2 = tl.sum((kept[:, None] > kept[None, :]).to(tl.int32), 0)
-        chosen = tl.sum(tl.where(rank2[:, None] == slot[None, :], kept[:, None], 0), 0)
+    chosen = tl.topk(tl.load(champions + column * LANES + tl.arange(0, LANES)), SLOTS)
     if DEPTH > 1:
         lane, depth = _block_of(chosen)[:, None] % LANES, tl.arange(0, DEPTH)[None, :]
         block = depth * LANES + lane
@@ -118,14 +109,11 @@ def top_blocks(
 def _choose(
     scores, champions, start, out, capacity,
     GROUPS: tl.constexpr, BLOCK: tl.constexpr,
-    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, ALGO: tl.constexpr, OVERLAP: tl.constexpr,
+    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
     column, slot = tl.program_id(0), tl.arange(0, SLOTS)
     own = tl.minimum(tl.load(start).to(tl.int32) + column // GROUPS, capacity - 1) // BLOCK
-    if OVERLAP:
-        gdc_launch_dependents()
-        gdc_wait()
-    blocks = top_blocks(scores, champions, column, own, TOP, SLOTS, LANES, DEPTH, ALGO)
+    blocks = top_blocks(scores, champions, column, own, TOP, SLOTS, LANES, DEPTH)
     tl.store(out + column * TOP + slot, blocks, mask=slot < TOP)
 
 
@@ -143,7 +131,7 @@ def score_blocks(index_queries: Tensor, cache: LayerCache, start: Tensor, sparsi
     _score[lanes, triton.cdiv(columns, tile)](
         index_queries, keys, start, *scores, columns, cache.capacity,
         groups, dim, sparsity.block, sparsity.local, lanes, depth, tile, overlaps_launches(start) and T["early"], T["tma"],
-        num_stages=T["stages"] if rows <= DECODE_ROWS and index_queries.itemsize == 2 else 2, num_warps=T["warps"],
+        num_stages=min(T["sstages"], stages(index_queries)) if rows <= DECODE_ROWS else 2,
     )  # fmt: skip
     return scores
 
@@ -151,16 +139,14 @@ def score_blocks(index_queries: Tensor, cache: LayerCache, start: Tensor, sparsi
 def top_constants(scores: Scores, sparsity: Sparsity) -> dict[str, Any]:
     """The compile-time arguments of `top_blocks`."""
     _, lanes, depth = scores.blocks.shape
-    return {"TOP": sparsity.top, "SLOTS": triton.next_power_of_2(sparsity.top), "LANES": lanes, "DEPTH": depth, "ALGO": T["topk"]}
+    return {"TOP": sparsity.top, "SLOTS": triton.next_power_of_2(sparsity.top), "LANES": lanes, "DEPTH": depth}
 
 
 def choose_blocks(index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity) -> Tensor:
     rows, groups, _ = index_queries.shape
     scores = score_blocks(index_queries, cache, start, sparsity)
     out = start.new_empty((rows, groups, sparsity.top), dtype=torch.int32)
-    overlap = overlaps_launches(start)
     _choose[(rows * groups,)](
-        *scores, start, out, cache.capacity, groups, sparsity.block, **top_constants(scores, sparsity),
-        OVERLAP=overlap, launch_pdl=overlap, num_warps=T["cwarps"],
+        *scores, start, out, cache.capacity, groups, sparsity.block, **top_constants(scores, sparsity)
     )
     return out
