@@ -3,6 +3,7 @@
 import json
 import logging
 import secrets
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,7 +66,7 @@ def expand(
         with replacing(output) as partial:
             partial.write_text(f"{text}\n", encoding="utf-8")
     else:
-        print(text)
+        _print(text)
 
 
 def check_prompt(
@@ -91,14 +92,19 @@ def check_prompt(
     findings = check(text, Context(known.mode, length, known.labels))  # not the request's prompt: blank lines count
     errors = sum(finding.severity == "error" for finding in findings)
     if as_json:
-        print(json.dumps([asdict(finding) for finding in findings], indent=2))
+        _print(json.dumps([asdict(finding) for finding in findings], indent=2))
     else:
         for finding in findings:
-            print(f"{file}:{finding}")
-        print(f"{file}: {_count(errors, 'error')}, {_count(len(findings) - errors, 'warning')}")
+            _print(f"{file}:{finding}")
+        _print(f"{file}: {_count(errors, 'error')}, {_count(len(findings) - errors, 'warning')}")
     if errors:
         raise Exit(1)
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _print(line: str) -> None:
+    """In UTF-8 whatever the locale, because that is how a prompt is read back."""
+    sys.stdout.buffer.write(f"{line}\n".encode(errors="surrogateescape"))

@@ -53,6 +53,8 @@ def alignment(document: Document, context: Context) -> Faults:
     if preamble.text != line:
         wanted = f"The first line must be: {line}" if line else "Nothing may come before the first section."
         same = next((n for n, pair in enumerate(zip(preamble.text, line, strict=False)) if len(set(pair)) > 1), 0)
+        if line and (found := preamble.text[same : same + 1]) and not found.isprintable():
+            wanted = f"There is an unseen character here, {found!r}. {wanted}"
         yield preamble.start + same, wanted
     elif line and document.whole.source.count("\n", preamble.end, document.sections[0].start) < 2:
         yield preamble.end, "Leave a blank line after the alignment line."

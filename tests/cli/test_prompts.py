@@ -70,6 +70,12 @@ def test_files_as_editors_save_them(run, newline):
     assert run("check-prompt", "p.txt") == (0, "p.txt: 0 errors, 0 warnings\n", "")
 
 
+def test_a_prompt_is_printed_in_utf8_in_any_locale(run, monkeypatch):
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert run("expand", 'She says "你好"')[0] == 0
+    assert "<d>[Chinese] 你好</d>" in out.buffer.getvalue().decode()
+
+
 def test_bad_input_is_one_line_and_exits_2(run):
     Path("wide.txt").write_text(T2VA, encoding="utf-16")
     for arguments, said in (

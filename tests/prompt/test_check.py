@@ -103,6 +103,10 @@ def test_the_length_asked_for_may_stand_for_the_true_one():
     assert rules(L2VA.replace("8.00", "10.00"), ten) == rules(L2VA.replace("8.00", "10.13"), ten) == []
 
 
+def test_a_no_break_space_in_the_alignment_line_is_named():
+    assert "'\\xa0'" in check(I2VA.replace("0.00 ", "0.00\xa0"))[0].message
+
+
 def test_a_prompt_for_another_mode_is_an_error():
     assert rules(T2VA, Context(mode="i2va"))[0] == "alignment"
     assert rules(T2VA, Context(mode="ref2va"))[0] == "sections"
