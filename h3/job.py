@@ -11,19 +11,36 @@ from h3.dit.linear import check_fp8
 from h3.errors import InputError
 from h3.inputs import Inputs, prepare_inputs
 from h3.model_configs import ModelConfigs, Part, dit_part
+from h3.placement.allocator import this_machine
+from h3.placement.needs import Needs
+from h3.placement.plan import CONTEXT, Placement, place
+from h3.recipe import Recipe, settle
 from h3.request import Request
 from h3.schedule import Schedule
+from h3.sizing import measure
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    request: Request
-    settings: Settings
+    recipe: Recipe
     inputs: Inputs
-    part: Part  # which of the two DiTs
     schedule: Schedule
     seed: int
-    warnings: tuple[str, ...] = ()
+    needs: Needs
+    placement: Placement  # this rank's own
+    warnings: tuple[str, ...]
+
+    @property
+    def request(self) -> Request:
+        return self.recipe.request
+
+    @property
+    def settings(self) -> Settings:
+        return self.recipe.settings
+
+    @property
+    def part(self) -> Part:
+        return self.recipe.part
 
 
 def plan_job(
@@ -31,18 +48,24 @@ def plan_job(
 ) -> Job:
     if not isinstance(request, Request):
         raise InputError(f"Expected an h3.Request, such as h3.Request(prompt=...), not {type(request).__name__}.")
-    if request.loras:
-        raise InputError("This release of h3 cannot apply LoRAs.")
-    part = dit_part(request.task)
-    config = configs.dit(part)
+    config, notes = configs.dit(dit_part(request.task)), []
     check_attention(settings.attention, head_dim=config.attention_head_dim, dtype=dtype, device=device)
     if settings.fp8:
-        check_fp8(config, dtype, device)
+        try:
+            check_fp8(config, dtype, device)
+        except InputError as error:
+            if settings.fp8 != "auto":
+                raise
+            notes.append(str(error).replace("Set fp8 = false.", "The linear layers run without it."))
+        settings = settings.replace(fp8=not notes)
+    recipe = settle(request, settings, configs)
     schedule = Schedule.shifted(
-        request.steps or settings.steps,
-        settings.video_shift or configs.shift("scheduler"),
-        settings.audio_shift or configs.shift("audio_scheduler"),
+        recipe.settings.steps,
+        recipe.settings.video_shift or configs.shift("scheduler"),
+        recipe.settings.audio_shift or configs.shift("audio_scheduler"),
     )
     seed = secrets.randbits(32) if request.seed is None else request.seed
-    inputs = prepare_inputs(request, configs.geometry)
-    return Job(request, settings, inputs, part, schedule, seed, inputs.warnings)
+    inputs = prepare_inputs(recipe.request, configs.geometry)
+    needs = measure(recipe, inputs, configs, item=dtype.itemsize, gpus=gpus)
+    placement = place(needs, this_machine(device), context=CONTEXT if device.type == "cuda" else 0)
+    return Job(recipe, inputs, schedule, seed, needs, placement, (*inputs.warnings, *recipe.warnings, *notes))

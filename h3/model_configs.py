@@ -21,6 +21,7 @@ DEMO = "demo"
 Part = Literal["transformer", "transformer_ref", "text_encoder", "vae", "audio_vae"]
 
 DITS: dict[Part, Variant] = {"transformer": "fl2va", "transformer_ref": "ref2va"}
+_DEMO_FOLDER = Path(__file__).parent / "demo"
 _DIT_FOLDERS = ("diffusion_models", "unet", *DITS)
 # The repository also holds the original packaging; a variant's weights are fetched when a job needs them.
 _SMALL_FILES = [
@@ -65,6 +66,11 @@ class ModelConfigs:
     repo: str | None = None  # where missing weights come from; `folder` is then a snapshot named after its commit
     files: FileSettings = field(default_factory=FileSettings)
     store: Path | None = None  # a folder of single files, such as ComfyUI's models; `folder`'s weights are not used
+
+    @property
+    def random(self) -> bool:
+        """The weights are drawn, not read."""
+        return self.folder == _DEMO_FOLDER
 
     @cached_property
     def originals(self) -> dict[Variant, Path]:
@@ -161,7 +167,7 @@ def find_model(
     if model == DEMO:
         if files.weights:
             raise CheckpointError("The demo model's weights are random, and cannot be mixed with files.")
-        return ModelConfigs(name, Path(__file__).parent / "demo", files=files)
+        return ModelConfigs(name, _DEMO_FOLDER, files=files)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for "~name")
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for an overlong name)
         return replace(_from_hub(name, offline), files=files)

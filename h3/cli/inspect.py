@@ -6,21 +6,27 @@ from typing import Annotated
 
 from typer import Option
 
-from h3.cli.options import Model, RequestFlags, request_flags
-from h3.model_configs import RELEASED, offline_geometry
+from h3.cli.options import Config, Model, ModelFlags, Preset, RequestFlags, model_flags, request_flags
+from h3.config.presets import load_settings
+from h3.model_configs import RELEASED
 
 
 @request_flags
+@model_flags
 def inspect(
     flags: RequestFlags,
+    machine: ModelFlags,
     model: Model = RELEASED,
+    preset: Preset = None,
+    config: Config = None,
+    gpus: Annotated[int, Option(min=1, max=64, help="Plan for this many GPUs.")] = 1,
     out_dir: Annotated[Path | None, Option(help="Write the inputs here, as the model will get them.")] = None,
 ) -> None:
-    """Show what a request amounts to, with no weights and no network."""
-    from h3.inputs import describe, prepare_inputs, write_inputs
+    """Show what a request amounts to and what it will take, with no weights and no network."""
+    from h3.forecast import forecast_job
+    from h3.inputs import write_inputs
 
-    request, geometry = flags.request(), offline_geometry(model)
-    inputs = prepare_inputs(request, geometry)
+    forecast = forecast_job(flags.request(), load_settings(preset, config, **machine.overrides()), model, gpus=gpus)
     if out_dir:
-        write_inputs(inputs, geometry, out_dir)
-    print(json.dumps(describe(request, inputs, geometry), indent=2))
+        write_inputs(forecast.inputs, forecast.geometry, out_dir)
+    print(json.dumps(forecast.to_json(), indent=2))

@@ -1,4 +1,4 @@
-"""The DiT's resident weights, and the work that is done once a job."""
+"""The DiT's weights, and the work that is done once a job."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from h3.config.settings import CacheSettings
+from h3.dit.blocks import Blocks
 from h3.dit.cache import StepCache
-from h3.dit.load import Block, Loader
+from h3.dit.load import Loader
 from h3.dit.modulation import Tables, slots_of, tabulate
-from h3.dit.names import block_prefix, block_shapes
 from h3.dit.refiner import refine_text
 from h3.dit.run import Run, Stream
 from h3.events import Monitor
@@ -18,28 +18,31 @@ from h3.layout import Kind, Layout
 from h3.model_configs import DitConfig
 from h3.parallel.ulysses import Attend
 from h3.parallel.world import World
+from h3.placement.split import Split
 from h3.schedule import Schedule
 
 _SCHEDULES_KEPT = 2  # a draft's and the final one's; 50 steps take 0.8 GB of host memory
 
 
 class Dit:
-    def __init__(self, config: DitConfig, loader: Loader, monitor: Monitor, *, fp8: bool = False) -> None:
-        self.config, self.device, self.kernels, self._loader = config, loader.device, loader.kernels, loader
-        self._tables: dict[Schedule, Tables] = {}
+    def __init__(
+        self, config: DitConfig, loader: Loader, monitor: Monitor, *, fp8: bool = False, split: Split | None = None
+    ) -> None:
+        """With no `split`, every block is on the device."""
+        self.config, self.device, self.kernels = config, loader.device, loader.kernels
+        self._tables: dict[tuple[Schedule, object], Tables] = {}
+        self.blocks = Blocks(config, loader.device, fp8=fp8)
+        self.arrange(loader, split or Split(resident=config.num_layers), monitor)
+
+    def arrange(self, loader: Loader, split: Split, monitor: Monitor) -> None:
+        """Take up `loader`'s LoRAs, and put the blocks where `split` says. What is in place is not read again."""
+        self.blocks.place(loader, split, monitor)
+        self._loader, self._chunks = loader, split.chunks
         # The layers at either end are float32 in the checkpoint, and stay so.
         self._audio_in, self._video_in, self._audio_out, self._video_out = (
             loader.linear(name, torch.float32) for name in ("audio_proj_in", "proj_in", "audio_proj_out", "proj_out")
         )
         self._final_gain = loader.tensor("norm_out.norm.weight")
-
-        prefixes = [block_prefix(layer) for layer in range(config.num_layers)]
-        sizes = [sum(loader.tensors.nbytes(prefix + name) for name in block_shapes(config)) for prefix in prefixes]
-        self._blocks: list[Block] = []
-        with monitor.stage("load", sum(sizes)) as advance:
-            for prefix, size in zip(prefixes, sizes, strict=True):
-                self._blocks.append(loader.block(prefix, fp8=fp8))
-                advance(size)
 
     def prepare(
         self,
@@ -57,8 +60,9 @@ class Dit:
         """`text` is (text rows, text_dim); each of `given_video` and `given_audio` is float32 (rows, channels)."""
         config, device = self.config, self.device
         with monitor.stage("prepare", config.num_layers) as advance:
-            tables = self._tables.pop(schedule, None) or tabulate(config, self._loader, schedule, advance)
-            self._tables = dict([*self._tables.items(), (schedule, tables)][-_SCHEDULES_KEPT:])
+            key = (schedule, self._loader.adapters.key)
+            tables = self._tables.pop(key, None) or tabulate(config, self._loader, schedule, advance)
+            self._tables = dict([*self._tables.items(), (key, tables)][-_SCHEDULES_KEPT:])
             fixed = self._embed_fixed(layout, text, given_video, given_audio)
 
         own = world.shard(layout.rows)
@@ -68,7 +72,7 @@ class Dit:
         return Run(
             config=config,
             kernels=self.kernels,
-            blocks=self._blocks,
+            blocks=self.blocks,
             final_gain=self._final_gain,
             tables=tables,
             fixed=fixed[own].clone(),
@@ -79,6 +83,7 @@ class Dit:
             attend=attend,
             world=world,
             cache=StepCache(cache, schedule.steps, (audio.local, video.local), world) if cache else None,
+            chunks=self._chunks,
         )
 
     def _embed_fixed(

@@ -4,7 +4,8 @@
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from h3.events import Advance
 from h3.layout import Kind
 from h3.model_configs import DitConfig
 from h3.schedule import GIVEN_TIME, Schedule
+from h3.weights.naming import TIME_TABLE
 
 # Rows with the same clock and modality share a slot of the tables.
 _VIDEO_CLOCK, _AUDIO_CLOCK, _GIVEN_CLOCK, _CLEAN_CLOCK = range(4)
@@ -50,7 +52,7 @@ def tabulate(config: DitConfig, loader: Loader, schedule: Schedule, advance: Adv
     """Calls `advance(1)` for each layer."""
     video, audio = (1 - torch.tensor(sigmas[:-1]) for sigmas in (schedule.video, schedule.audio))
     clocks = torch.stack([video, audio, video.clamp_min(GIVEN_TIME), torch.ones_like(video)], dim=1)
-    embedded = silu(_embed_times(config, loader, clocks.to(loader.device))).to(loader.dtype)  # (steps, 4, time)
+    project = _projections(config, loader, clocks.to(loader.device))
     slot_clocks, slot_modalities = map(list, zip(*_SLOTS, strict=True))
 
     def table(*shape: int) -> Tensor:
@@ -61,11 +63,36 @@ def tabulate(config: DitConfig, loader: Loader, schedule: Schedule, advance: Adv
 
     blocks, final = table(config.num_layers, 6), table(2)
     for layer in range(config.num_layers):
-        rows = loader.linear(f"{block_prefix(layer)}adaln_proj.linear")(embedded).unflatten(2, (MODALITIES, 6, -1))
+        rows = project(f"{block_prefix(layer)}adaln_proj.linear").unflatten(2, (MODALITIES, 6, -1))
         blocks[:, layer] = rows[:, slot_clocks, slot_modalities].transpose(1, 2)
         advance(1)
-    final.copy_(loader.linear("norm_out.linear")(embedded).unflatten(2, (2, -1))[:, slot_clocks].transpose(1, 2))
+    final.copy_(project("norm_out.linear").unflatten(2, (2, -1))[:, slot_clocks].transpose(1, 2))
     return Tables(blocks, final)
+
+
+def _projections(config: DitConfig, loader: Loader, times: Tensor) -> Callable[[str], Tensor]:
+    """From the name of an AdaLN layer to its output for `times`, which is (steps, clocks)."""
+    if not loader.pruned:
+        embedded = silu(_embed_times(config, loader, times)).to(loader.dtype)
+        return lambda name: loader.linear(name)(embedded)
+
+    # A pruned DiT's table gives the time in a few coordinates, with the SiLU already in them. They need float32.
+    table = loader.tensor(TIME_TABLE, torch.float32)
+    place = times * (len(table) - 1)
+    below = place.long().clamp(max=len(table) - 2)
+    coordinates = torch.lerp(table[below], table[below + 1], (place - below)[..., None])
+    if loader.time_embedder is None:
+        return lambda name: loader.linear(name, torch.float32)(coordinates)
+
+    # A full-width LoRA sees what it was trained on, so nothing of it has to be fitted to the table.
+    embedded = silu(_embed_times(config, replace(loader, tensors=loader.time_embedder), times))
+
+    def project(name: str) -> Tensor:
+        rows = loader.linear(name, torch.float32)(coordinates)
+        change = loader.adapters.low_rank([name], (rows.shape[-1], embedded.shape[-1]), rows.device, rows.dtype)
+        return rows + embedded @ change.down.T @ change.up.T if change else rows
+
+    return project
 
 
 def _embed_times(config: DitConfig, loader: Loader, times: Tensor) -> Tensor:

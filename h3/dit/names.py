@@ -3,9 +3,18 @@
 import math
 
 from h3.model_configs import DitConfig
-from h3.weights.tensors import Wanted
+from h3.weights.naming import TIME_TABLE
+from h3.weights.wanted import Wanted
 
 MODALITIES = 3  # AdaLN has separate rows for video, text and audio
+
+# A block's four matrix products, and the layers that are stacked into each.
+BLOCK_LAYERS = {
+    "qkv": ("attn.to_q", "attn.to_k", "attn.to_v"),
+    "out": ("attn.to_out.0",),
+    "up": ("ff.net.0.proj",),
+    "down": ("ff.net.2",),
+}
 
 
 def block_prefix(layer: int) -> str:
@@ -29,15 +38,21 @@ def block_shapes(config: DitConfig) -> dict[str, tuple[int, ...]]:
     }
 
 
-def wanted(config: DitConfig) -> Wanted:
-    hidden, time = config.hidden_size, config.time_embed_dim
+def time_embedder_shapes(config: DitConfig) -> dict[str, tuple[int, ...]]:
+    inner = config.time_embed_hidden_dim
+    return _with_biases(
+        {"time_embedder.linear_1": (inner, config.freq_dim), "time_embedder.linear_2": (config.time_embed_dim, inner)}
+    )
+
+
+def wanted(config: DitConfig, time_table: tuple[int, ...] | None = None) -> Wanted:
+    """A pruned DiT has a table of the shape `time_table`, (times, width), in place of the time embedder."""
+    hidden, time = config.hidden_size, time_table[-1] if time_table else config.time_embed_dim
     patch = config.in_channels * math.prod(config.patch_size)
     with_bias = {
         "proj_in": (hidden, patch),
         "audio_proj_in": (hidden, config.audio_in_channels),
         "context_embedder": (hidden, config.text_dim),
-        "time_embedder.linear_1": (config.time_embed_hidden_dim, config.freq_dim),
-        "time_embedder.linear_2": (time, config.time_embed_hidden_dim),
         "norm_out.linear": (2 * hidden, time),
         "proj_out": (patch, hidden),
         "audio_proj_out": (config.audio_in_channels, hidden),
@@ -48,8 +63,14 @@ def wanted(config: DitConfig) -> Wanted:
         {
             "token_refiner.final_norm.weight": (hidden,),
             "norm_out.norm.weight": (hidden,),
-            **{f"{name}.weight": shape for name, shape in with_bias.items()},
-            **{f"{name}.bias": shape[:1] for name, shape in with_bias.items()},
+            **({TIME_TABLE: time_table} if time_table else time_embedder_shapes(config)),
+            **_with_biases(with_bias),
             **{prefix + name: shape for prefix in blocks for name, shape in block_shapes(config).items()},
         }
     )
+
+
+def _with_biases(layers: dict[str, tuple[int, int]]) -> dict[str, tuple[int, ...]]:
+    return {f"{name}.weight": shape for name, shape in layers.items()} | {
+        f"{name}.bias": shape[:1] for name, shape in layers.items()
+    }

@@ -17,7 +17,7 @@ def refine_text(config: DitConfig, loader: Loader, text: Tensor) -> Tensor:
 
     x = loader.linear("context_embedder")(text.to(loader.device, loader.dtype))
     for layer in range(config.num_refiner_layers):
-        block = loader.block(refiner_prefix(layer))
+        block = loader.adapt(loader.block(refiner_prefix(layer)), refiner_prefix(layer), config, loader.device)
         qkv = block.qkv(norm(x, block.norm1, config.norm_eps)).view(1, len(x), 3, config.num_attention_heads, -1)
         q, k = (norm(qkv[:, :, n], block.qk_gains[n], config.qk_norm_eps) for n in (0, 1))
         x = x + block.out(batched_attention(q, k, qkv[:, :, 2].contiguous())[0].flatten(1))

@@ -1,14 +1,16 @@
 """One forward of the DiT over this rank's rows. Only a step cache makes it wait for the device."""
 
-from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from h3.dit.blocks import Blocks
 from h3.dit.cache import StepCache
-from h3.dit.linear import Linear
-from h3.dit.load import Block
+from h3.dit.linear import Layer
+from h3.dit.load import Block, End
 from h3.dit.modulation import Tables
 from h3.kernels.block import Kernels, Modulation, Residual, Rope, Rows
 from h3.kernels.block.operands import FP8
@@ -21,14 +23,14 @@ from h3.parallel.world import World
 class Stream:
     """Generated audio or video: its way into the model and out, and the part of it that this rank holds."""
 
-    embed: Linear
-    head: Linear
+    embed: End
+    head: End
     held: slice  # of the stream's own rows
     local: slice  # the same rows, among this rank's
     counts: list[int]  # how many each rank holds
 
     @classmethod
-    def of(cls, rows: range, world: World, total: int, embed: Linear, head: Linear) -> "Stream":
+    def of(cls, rows: range, world: World, total: int, embed: End, head: End) -> "Stream":
         """`rows` is the stream's place in a sequence of `total`."""
 
         def overlap(inner: range | slice, outer: range | slice) -> slice:
@@ -44,7 +46,7 @@ class Stream:
 class Run:
     config: DitConfig
     kernels: Kernels
-    blocks: Sequence[Block]
+    blocks: Blocks
     final_gain: Tensor
     tables: Tables
     fixed: Tensor  # (rows, hidden): this rank's embedded text and conditions
@@ -55,6 +57,7 @@ class Run:
     attend: Attend
     world: World
     cache: StepCache | None
+    chunks: int = 1  # attention goes by groups of heads, and the MLP by runs of rows, in this many pieces
 
     def forward(self, video: Tensor, audio: Tensor, step: int) -> tuple[Tensor, Tensor]:
         """Velocities, pointing towards the clean clip, for float32 (rows, channels) of video and of audio."""
@@ -76,14 +79,17 @@ class Run:
 
     def _blocks(self, x: Tensor, layers: range, table: Tensor, step: int) -> Residual | None:
         """Update `x` in place. The last MLP's output is returned, for the next norm's kernel to add."""
-        pending = None
-        for layer in layers:
-            block = self.blocks[layer]
-            shift1, scale1, gate1, shift2, scale2, gate2 = table[layer]
-            h = self._norm(x, pending, block.norm1, Modulation(shift1, scale1), block.qkv.takes)
-            pending = Residual(self._attention(block, h, step, layer), gate1)
-            h = self._norm(x, pending, block.norm2, Modulation(shift2, scale2), block.up.takes)
-            pending = Residual(block.down(self.kernels.swiglu(block.up(h), block.down.takes)), gate2)
+        pending, eps = None, self.config.norm_eps
+        with closing(self.blocks.over(layers)) as blocks:
+            for layer, block in zip(layers, blocks, strict=True):
+                shift1, scale1, gate1, shift2, scale2, gate2 = table[layer]
+                h = self.kernels.add_norm(
+                    x, pending, block.norm1, Modulation(shift1, scale1), self.slots, eps, block.qkv.takes
+                )
+                del pending  # attention is the peak of memory
+                pending = Residual(self._attention(block, h, step, layer), gate1)
+                del h
+                pending = Residual(self._mlp(block, x, pending, Modulation(shift2, scale2)), gate2)
         return pending
 
     def _cached_blocks(self, cache: StepCache, x: Tensor, layers: range, table: Tensor, step: int) -> None:
@@ -99,17 +105,53 @@ class Run:
         else:
             x += rest
 
-    def _norm(self, x: Tensor, pending: Residual | None, gain: Tensor, by: Modulation, dtype: torch.dtype) -> Rows:
-        return self.kernels.add_norm(x, pending, gain, by, self.slots, self.config.norm_eps, dtype)
-
     def _attention(self, block: Block, h: Rows, step: int, layer: int) -> Tensor:
-        qkv = block.qkv(h).unflatten(1, (3, self.config.num_attention_heads, -1))
-        projected = Projected(qkv, block.qk_gains, self.rope, self.config.qk_norm_eps)
-        mixed = self.attend(projected, step=step, layer=layer).flatten(1)
+        heads, dim = self.config.num_attention_heads, self.config.attention_head_dim
+
+        def attend(project: Layer) -> Tensor:
+            qkv = project(h).unflatten(1, (3, -1, dim))
+            return self.attend(
+                Projected(qkv, block.qk_gains, self.rope, self.config.qk_norm_eps), step=step, layer=layer
+            )
+
+        if self.chunks == 1:
+            mixed = attend(block.qkv)
+        else:
+            mixed, whole = self.fixed.new_empty(len(self.slots), heads, dim), block.qkv.ready()
+            for group in _pieces(heads, self.chunks):
+                mixed[:, group] = attend(whole.outputs(partial(_of_heads, group=group, heads=heads)))
+            del whole
+        mixed = mixed.flatten(1)
         return block.out(self.kernels.quantise(mixed) if block.out.takes == FP8 else mixed)
+
+    def _mlp(self, block: Block, x: Tensor, pending: Residual, by: Modulation) -> Tensor:
+        """Adds `pending` to `x` on the way."""
+
+        def through(up: Layer, down: Layer, rows: slice) -> Tensor:
+            residual, slots, eps = Residual(pending.update[rows], pending.gate), self.slots[rows], self.config.norm_eps
+            wide = up(self.kernels.add_norm(x[rows], residual, block.norm2, by, slots, eps, up.takes))
+            wide = self.kernels.swiglu(wide, down.takes)
+            return down(wide)
+
+        if self.chunks == 1:
+            return through(block.up, block.down, slice(None))
+        layers = block.up.ready(), block.down.ready()
+        for rows in _pieces(len(x), self.chunks):
+            pending.update[rows] = through(*layers, rows)  # these rows of it have been added, and are free
+        return pending.update
 
     def _velocity(self, stream: Stream, x: Tensor, pending: Residual | None, final: Modulation) -> Tensor:
         rows, eps = stream.local, self.config.final_norm_eps
         residual = Residual(pending.update[rows], pending.gate) if pending else None
         h = self.kernels.add_norm(x[rows], residual, self.final_gain, final, self.slots[rows], eps, torch.float32)
         return self.world.gather(stream.head(h), stream.counts)
+
+
+def _pieces(length: int, count: int) -> list[slice]:
+    size = -(-length // count)
+    return [slice(start, start + size) for start in range(0, length, size)]
+
+
+def _of_heads(fused: Tensor, group: slice, heads: int) -> Tensor:
+    """The rows of a fused Q, K and V that belong to some heads."""
+    return fused.unflatten(0, (3, heads, -1))[:, group].flatten(0, 2).contiguous()

@@ -8,7 +8,7 @@ import torch
 from diffusers import AutoencoderKLMiniMaxH3Audio
 from torch import Tensor
 
-from h3.weights.modules import fill, hollow, shapes_of
+from h3.weights.modules import empty, fill, hollow, shapes_of
 from h3.weights.tensors import Tensors, Wanted
 
 
@@ -17,6 +17,7 @@ class AudioVae:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # diffusers' use of weight_norm
             self._model = hollow(lambda: AutoencoderKLMiniMaxH3Audio.from_config(config))
         self._device = device
+        self.stays = True  # on the device, after a call
         self._mean, self._std = (torch.tensor(config[key], device=device) for key in ("latents_mean", "latents_std"))
 
     @property
@@ -27,11 +28,24 @@ class AudioVae:
         """float32 (2, N) to (2, latents, channels) on the CPU. The end is padded to a whole latent."""
         wave = torch.tensor(samples, device=self._device)[:, None]
         latents = self._loaded(tensors).encode(wave).latent_dist.mode().transpose(1, 2)
+        self._leave()
         return ((latents - self._mean) / self._std).cpu()
 
     def decode(self, latents: Tensor, tensors: Tensors) -> np.ndarray:
         scaled = latents.to(self._device) * self._std + self._mean
-        return self._loaded(tensors).decode(scaled.transpose(1, 2)).sample[:, 0].cpu().numpy()
+        samples = self._loaded(tensors).decode(scaled.transpose(1, 2)).sample[:, 0].cpu().numpy()
+        self._leave()
+        return samples
+
+    def _leave(self) -> None:
+        if not self.stays:
+            self.release()
+
+    def release(self) -> None:
+        """Take the weights off the device until they are next needed."""
+        empty(self._model)
+        for module in self._model.modules():
+            vars(module).pop("weight", None)  # weight_norm leaves each call's product behind
 
     def _loaded(self, tensors: Tensors) -> AutoencoderKLMiniMaxH3Audio:
         if next(self._model.parameters()).is_meta:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Protocol
 
 import torch
@@ -9,10 +10,10 @@ import torch
 from h3.events import Monitor
 from h3.model_configs import ModelConfigs, Part
 from h3.weights.hub import download
-from h3.weights.locate import fused_order, label, locate
+from h3.weights.locate import Source, fused_order, label, locate
 from h3.weights.seeded import SeededTensors
 from h3.weights.shards import Shards
-from h3.weights.tensors import Tensors, Wanted
+from h3.weights.tensors import Shapes, Tensors, Wanted
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,14 @@ def open_files(configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Mo
     for part in remote:
         open_part(part)
     return opened
+
+
+def open_time_embedder(configs: ModelConfigs, shapes: Shapes) -> Tensors | None:
+    """From an unpruned DiT, or just the shard of one that has it."""
+    if not configs.files.time_embedder:
+        return None
+    paths = [path for path in Source(Path(configs.files.time_embedder)).paths() if path.exists()]
+    return Shards(paths or [Path(configs.files.time_embedder)], Wanted(shapes, unused=lambda name: True))
 
 
 def open_seeded(configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Monitor) -> dict[Part, Tensors]:

@@ -59,6 +59,11 @@ class Stored:
         return sum(entry.nbytes for entry in self.entries.values())
 
 
+def stays_packed(nbytes: int, values: int, item_bytes: int) -> bool:
+    """Whether a weight rests as stored, and is unpacked at each use: only if that saves memory over 16 bits or FP8."""
+    return nbytes < 0.9 * values * min(item_bytes, 2)
+
+
 def stored_weights(headers: Sequence[Header]) -> dict[str, Stored]:
     """By plain name. A format that we cannot read is refused by its own name."""
     entries = {plain_name(name): entry for header in headers for name, entry in header.entries.items()}

@@ -37,6 +37,20 @@ def download(repo: str, snapshot: Path, paths: list[Path], monitor: Monitor) -> 
         raise CheckpointError(f"Downloading {repo} failed; finished files are kept: {one_line(error)}") from error
 
 
+def download_file(repo: str, name: str, monitor: Monitor) -> Path:
+    """One file, into the Hub's cache."""
+    try:
+        size = get_hf_file_metadata(hf_hub_url(repo, name)).size or 0
+        log.info("Downloading %s from %s, %.1f GiB", name, repo, size / 2**30)
+        with monitor.stage("download", size) as advance:
+            return Path(hf_hub_download(repo, name, tqdm_class=_reporter(advance)))
+    except H3Error:
+        raise
+    except Exception as error:
+        advice = "Download it yourself, and give its folder as --lora-dir"
+        raise CheckpointError(f"{name} cannot be had from {repo}. {advice}: {one_line(error)}") from error
+
+
 def _reporter(advance: Advance) -> type:
     """The Hub client reports bytes only to a tqdm class."""
 

@@ -12,10 +12,8 @@ from h3.errors import CheckpointError, one_line
 from h3.model_configs import DITS, ModelConfigs, Part, original_variant, single_files
 from h3.weights.catalogue import Fused
 from h3.weights.headers import Entry, read_header
-from h3.weights.naming import Holds, is_original, part_held, plain_name
+from h3.weights.naming import TIME_TABLE, Holds, is_original, part_held, plain_name
 from h3.weights.wanted import Wanted
-
-TIME_TABLE = "adaln_t_table"
 
 _ORIGINAL_FOLDERS = {"text_encoder": "text_encoder", "vae": "video_vae/source", "audio_vae": "audio_vae"}
 _LABELS = {"transformer": "FL2VA DiT", "transformer_ref": "Ref2VA DiT", "vae": "video VAE", "audio_vae": "audio VAE"}

@@ -9,6 +9,8 @@ from h3.config.files import QkvOrder
 
 Holds = Literal["dit", "text_encoder", "vae", "audio_vae"]
 
+TIME_TABLE = "adaln_t_table"  # what a pruned DiT has in place of its time embedder
+
 _PREFIX = re.compile(r"^(model\.diffusion_model\.|diffusion_model\.|text_encoders\.llm\.)")
 _LANDMARKS: dict[Holds, str] = {
     "dit": r"token_refiner\.final_norm\.weight|audio_patch_proj\.weight",
@@ -75,7 +77,8 @@ def part_held(names: Collection[str]) -> Holds | None:
 
 
 def is_original(names: Collection[str]) -> bool:
-    return any(".attn.qkv_proj." in name or ".attn.to_qkv." in name or "_patch_proj." in name for name in names)
+    marks = (".attn.qkv_proj.", ".attn.to_qkv.", "_patch_proj.", "time_embedder.proj_in.")
+    return any(mark in name for name in names for mark in marks)
 
 
 def original_name(name: str, order: QkvOrder, heads: int) -> tuple[str, Runs | None]:

@@ -8,7 +8,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from h3.weights.encodings import Encoding
+from h3.weights.encodings import Encoding, stays_packed
 from h3.weights.naming import Runs
 
 _PIECE = 1 << 24  # values unpacked at once, which bounds the float32 temporaries
@@ -19,6 +19,12 @@ class Packed:
     encoding: Encoding
     parts: dict[str, Tensor]  # by the roles of `Stored.entries`
     runs: Runs | None = None
+
+    def is_small(self, item_bytes: int) -> bool:
+        """Whether it is worth keeping packed, beside values of this size."""
+        return stays_packed(
+            sum(part.nbytes for part in self.parts.values()), math.prod(self.encoding.shape), item_bytes
+        )
 
     def unpack(self, dtype: torch.dtype) -> Tensor:
         """On the device that holds the parts."""

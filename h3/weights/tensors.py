@@ -9,7 +9,7 @@ from torch import Tensor
 from h3.weights.packed import Packed, Weight
 from h3.weights.wanted import Shapes, Wanted
 
-__all__ = ["Shapes", "Tensors", "Wanted", "move", "upload"]
+__all__ = ["Shapes", "Tensors", "Wanted", "move", "unpacked", "upload"]
 
 _STAGING_BYTES = 64 << 20
 
@@ -23,12 +23,21 @@ class Tensors(Protocol):
 
 def upload(source: Weight, device: torch.device, dtype: torch.dtype) -> Tensor:
     """A copy on the device, or `source` itself if it needs neither moving, unpacking nor casting."""
-    if isinstance(source, Packed):
-        return replace(source, parts={role: move(part, device) for role, part in source.parts.items()}).unpack(dtype)
-    return move(source, device).to(dtype)
+    return unpacked(move(source, device), dtype)
 
 
-def move(source: Tensor, device: torch.device) -> Tensor:
+def unpacked(weight: Weight, dtype: torch.dtype) -> Tensor:
+    return weight.unpack(dtype) if isinstance(weight, Packed) else weight.to(dtype)
+
+
+def move(weight: Weight, device: torch.device) -> Weight:
+    """To the device, as it is stored."""
+    if isinstance(weight, Packed):
+        return replace(weight, parts={role: _move(part, device) for role, part in weight.parts.items()})
+    return _move(weight, device)
+
+
+def _move(source: Tensor, device: torch.device) -> Tensor:
     if source.device.type != "cpu" or device.type != "cuda":
         return source.to(device)
     # Pinning in pieces lets all cores read the file's pages while the piece before is on the bus.

@@ -18,7 +18,7 @@ def config(tmp_path):
 def test_the_default_is_exact_and_fast_is_subblock_as_published():
     assert (load_settings().steps, load_settings().approximations) == (50, [])
     fast = load_settings("fast")
-    assert (fast.fp8, fast.attention.bits, fast.cache) == (True, 8, None)
+    assert (fast.fp8, fast.attention.bits, fast.cache) == ("auto", 8, None)
     assert (fast.attention.sparse.sparsity, fast.attention.sparse.dense_steps(50)) == (0.75, 10)
     assert load_settings("fastest", cache=False) == fast
 
@@ -31,7 +31,7 @@ def test_every_preset_survives_being_stored(name):
 def test_a_file_is_laid_over_its_preset_and_overrides_over_both(config):
     path = config('preset = "fast"\nsteps = 9\n[attention.sparse]\nsparsity = 0.5')
     settings = load_settings(config=path, steps=7)
-    assert (settings.steps, settings.fp8, settings.attention.sparse.sparsity) == (7, True, 0.5)
+    assert (settings.steps, settings.fp8, settings.attention.sparse.sparsity) == (7, "auto", 0.5)
     assert settings.attention.sparse.query_block == 128
     assert not load_settings("exact", path).fp8
 

@@ -1,0 +1,34 @@
+"""What torch's allocator has to do with a budget. Its settings are the whole process's."""
+
+import torch
+
+from h3.placement.machine import Machine, host_available
+from h3.placement.plan import CONTEXT, Placement
+
+
+def this_machine(device: torch.device) -> Machine:
+    """What this process holds on the card counts as free, so that a second job gets the plan of the first."""
+    if device.type != "cuda":
+        return Machine(host_bytes=host_available(own=True))
+    ours = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) + CONTEXT
+    name, capability = torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)
+    return Machine(name, capability, ours, host_available(own=True))
+
+
+class Allocator:
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._capped = device, False
+
+    def follow(self, placement: Placement, *, enforce: bool, gpus: int) -> None:
+        """With `enforce`, memory past the budget is refused as if the card ended there."""
+        if self._device.type != "cuda":
+            return
+        if enforce and placement.budget:
+            total = torch.cuda.get_device_properties(self._device).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(1.0, (placement.budget - CONTEXT) / total), self._device)
+        elif self._capped:
+            torch.cuda.set_per_process_memory_fraction(1.0, self._device)
+        self._capped = enforce
+        if not placement.together and gpus == 1:
+            # Fixed segments strand a third of a full card between activations of different sizes.
+            torch._C._accelerator_setAllocatorSettings("expandable_segments:True")

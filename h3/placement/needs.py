@@ -1,0 +1,166 @@
+"""The memory and the arithmetic that each stage of a job needs, in bytes and FLOPs on one GPU.
+
+The terms follow the tensors that are alive together at each stage's peak.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from h3.config.settings import Settings
+from h3.geometry import Geometry, Size
+from h3.model_configs import DitConfig
+
+SLOTS = 2  # streamed blocks on the device: one computes while the next arrives
+TILE, TILE_STEP = 256, 192  # the video VAE's, in pixels
+
+_UNPACKING = 200 << 20  # the float32 temporaries of one piece of a quantised weight
+_WORKSPACES = 100 << 20  # cuBLAS's and cuDNN's, and the DiT's layers outside the blocks
+_AUDIO_WEIGHTS = 1_160 << 20  # at the released size, with the products that weight norm leaves behind
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What the DiT's blocks take."""
+
+    stored: tuple[int, ...]  # each in its file
+    resting: tuple[int, ...]  # each on the device or in pinned memory
+    packed: bool = False  # they rest quantised, and are unpacked at each use
+    lora: int = 0  # the most that LoRAs add to one
+    rank: int = 0  # the widest stack of LoRAs on one product
+    packed_vae: bool = False
+
+
+@dataclass(frozen=True)
+class Needs:
+    config: DitConfig
+    parts: Mapping[str, Mapping[str, Any]]  # the configs of text_encoder, vae and audio_vae; {} is the released one
+    geometry: Geometry
+    weights: Weights
+    settings: Settings
+    item: int  # bytes in one activation
+    canvas: Size
+    frames: int
+    text_rows: int
+    given_rows: int = 0
+    media: tuple[tuple[int, int, int], ...] = ()  # frames, height and width of each given picture and video
+    gpus: int = 1
+
+    @property
+    def rows(self) -> int:
+        video = math.prod(self.geometry.grid(self.canvas, self.geometry.latent_frames(self.frames)))
+        return self.text_rows + self.given_rows + 2 * self.geometry.audio_latents(self.frames) + video
+
+    def blocks(self, count: int) -> int:
+        """The first `count`, on the device."""
+        return sum(self.weights.resting[:count]) + count * self.weights.lora
+
+    def denoise(self, chunks: int, streamed: bool) -> int:
+        """Beside the resident blocks."""
+        config, settings, item, weights = self.config, self.settings, self.item, self.weights
+        hidden, inner, wide = config.hidden_size, config.num_attention_heads * config.attention_head_dim, config.ffn_dim
+        rows, taken = math.ceil(self.rows / self.gpus), 1 if settings.fp8 else item  # what a product takes
+        share = math.ceil(config.num_attention_heads / chunks) / config.num_attention_heads
+
+        # The projection, Q, K and V after RoPE, and the output. Ulysses adds its outgoing and incoming buffers.
+        attention = share * inner * ((7 if self.gpus == 1 else 12) * item + (2 if settings.attention.bits == 8 else 0))
+        if settings.attention.sparse:
+            attention += share * config.num_attention_heads * self.rows / 64 * 6 / settings.attention.sparse.query_block
+        attention += hidden * taken + (inner * item if chunks > 1 else 0)
+        out = hidden * (taken + item) + inner * (item + (1 if settings.fp8 else 0)) + weights.rank * item
+        mlp = hidden * item + wide * (2 * item + taken) / chunks
+        ends = hidden * (item + 4)
+        # One matrix at a time is unpacked or reordered. In chunks, the MLP's two are held throughout.
+        matrix = 2 * wide * hidden * item if weights.packed or streamed else 0
+        peak = max(
+            rows * attention + (matrix * 3 * inner / (2 * wide) * (1 + share) if chunks > 1 else 0),
+            rows * max(out, ends),
+            rows * mlp + (1.5 * matrix if chunks > 1 else 0),
+            rows * (hidden * (item + taken) + 2 * wide * item / chunks) + matrix,
+            rows * hidden * item + 2 * matrix + (_UNPACKING if weights.packed else 0),
+        )
+        stream = hidden * item * (4 if settings.cache else 1) + 8 * config.attention_head_dim  # and RoPE's tables
+        latents = 16 * self.rows * config.in_channels * math.prod(config.patch_size)
+        fixed = min(rows, self.text_rows + self.given_rows) * hidden * item
+        slots = SLOTS * (max(*weights.stored, *weights.resting) + weights.lora) if streamed else 0
+        sampling = rows * stream + latents + fixed + slots + peak
+        # Before the first step: the refiner's two blocks pass through, in full precision.
+        refiner = (2.4 * (4 * inner + 3 * wide) * hidden + self.text_rows * (3 * (inner + wide) + 2 * hidden)) * item
+        return int(max(sampling, refiner) + self._scaled(_WORKSPACES))
+
+    def encode(self) -> int:
+        text = self.parts["text_encoder"].get("text_config", {})
+        hidden, wide = text.get("hidden_size", 5120), text.get("intermediate_size", 25_600)
+        layer = 3 * wide * hidden + 3.6 * hidden**2
+        tower = 0.6e9 * (hidden / 5120) ** 2 if self.media else 0
+        embedding = text.get("vocab_size", 151_936) * hidden
+        words = (
+            embedding + tower + max(1.3 * layer, embedding / 2) + self.text_rows * (3 * wide + 10 * hidden)
+        ) * self.item
+        width = self.parts["vae"].get("block_out_channels", [128])[0]
+        pictures = [
+            # The whole clip as float32, twice; and the first level's activations for one tile of one chunk.
+            24 * frames * height * across + 24 * width * (min(frames, 17) + 2) * min(height, TILE) * min(across, TILE)
+            for frames, height, across in self.media
+        ]
+        encoder = 4 * 11_000 * width**2 + max(pictures) if pictures else 0
+        return int(max(words, encoder, self.audio_vae + self._sound(self.frames)) + self._scaled(_WORKSPACES))
+
+    @property
+    def video_decoder(self) -> int:
+        width = self._decoder_width
+        return (
+            self.parts["vae"].get("decoder_num_layers", 36)
+            * 16
+            * width**2
+            * (1 if self.weights.packed_vae else self.item)
+        )
+
+    @property
+    def audio_vae(self) -> int:
+        return int(_AUDIO_WEIGHTS * (self.parts["audio_vae"].get("decoder_dim", 1024) / 1024) ** 2)
+
+    def decode(self, tiles_at_once: int) -> int:
+        """With the video decoder's weights. The sound comes first, and its VAE has left by then."""
+        scale, (width, height) = self.geometry.latent_scale, (self.canvas.width, self.canvas.height)
+        tiles = math.prod(max(0, math.ceil((side - TILE) / TILE_STEP)) + 1 for side in (width, height))
+        tile, frames = min(width, TILE) * min(height, TILE), 28  # of one chunk
+        working = min(tiles, tiles_at_once) * 7 * tile / scale**2 * self._decoder_width * (8 + 23 * self.item)
+        done = (
+            3 * frames * (tiles * tile * self.item + 1.2 * 4 * width * height)
+        )  # this chunk's tiles, and the last chunk
+        picture = self.video_decoder + done + max(working, 3 * frames * 4 * width * height)
+        unpacking = 16 * self._decoder_width**2 * self.item + _UNPACKING if self.weights.packed_vae else 0
+        return int(max(picture + unpacking, self.audio_vae + self._sound(self.frames)) + self._scaled(_WORKSPACES))
+
+    def host(self) -> int:
+        """For one rank, without the interpreter, its libraries or pinned blocks."""
+        tables = self.settings.steps * self.config.num_layers * 6 * 5 * self.config.hidden_size * self.item
+        pixels = self.frames * self.canvas.width * self.canvas.height + sum(map(math.prod, self.media))
+        return 2 * (1 << (tables - 1).bit_length()) + 2 * 3 * pixels
+
+    def sampling_flops(self) -> float:
+        """For all steps on one GPU, with 8-bit and sparse work counted at what it costs beside bf16's."""
+        config, attention, steps = self.config, self.settings.attention, self.settings.steps
+        inner = config.num_attention_heads * config.attention_head_dim
+        linear = (
+            2 * self.rows * config.hidden_size * (4 * inner + 3 * config.ffn_dim) / (1.7 if self.settings.fp8 else 1)
+        )
+        dense = 4 * self.rows**2 * inner / (1.3 if attention.bits == 8 else 1)
+        sparse = attention.sparse if attention.sparse and self.rows >= attention.sparse.min_rows else None
+        calls = steps - (steps - sparse.dense_steps(steps)) * 0.9 * sparse.sparsity if sparse else steps
+        return config.num_layers * (steps * linear + calls * dense) / self.gpus
+
+    @property
+    def _decoder_width(self) -> int:
+        vae = self.parts["vae"]
+        return vae.get("decoder_num_attention_heads", 32) * vae.get("decoder_attention_head_dim", 64)
+
+    def _sound(self, frames: int) -> int:
+        samples = 2 * self.geometry.audio_latents(frames) * self.geometry.audio_hop
+        return samples * self.parts["audio_vae"].get("encoder_dim", 64) * 4 * 8
+
+    def _scaled(self, nbytes: int) -> int:
+        """A cost that is known at the released size."""
+        return int(nbytes * (self.config.hidden_size / DitConfig.hidden_size) ** 2)

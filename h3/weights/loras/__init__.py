@@ -1,0 +1,1 @@
+"""LoRAs: their dialects, the published ones, and their tensors. Only adapters.py needs torch."""
