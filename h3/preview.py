@@ -19,11 +19,12 @@ from h3.geometry import Geometry
 Encode = Callable[[np.ndarray], Tensor]  # uint8 (T, H, W, 3) to (channels, t, h, w)
 
 _DETAIL = 4  # pixels along a side of one cell
-_PATTERNS = 3
+_PATTERNS = 4
+_BOXES = 8  # in a pattern
 _PATTERN_SIDE = 256  # one tile of the VAE
 _RIDGE = 1e-3  # of a channel's mean variance; channels that the patterns hardly move must not be trusted
 _MOST_FRAMES = 40
-_LONGEST_SIDE = 256
+_LONGEST_SIDE = 224
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +63,22 @@ class Preview:
 
 def film_strip(frames: np.ndarray) -> bytes:
     """One JPEG with the frames from top to bottom."""
-    Image.fromarray(np.concatenate(frames)).save(jpeg := io.BytesIO(), "JPEG", quality=85, subsampling=0)
+    Image.fromarray(np.concatenate(frames)).save(jpeg := io.BytesIO(), "JPEG", quality=80, subsampling=0)
     return jpeg.getvalue()
 
 
 def _pattern(geometry: Geometry, generator: torch.Generator) -> Tensor:
-    """(frames, 3, side, side) in 0..1: colour at every scale, weaker when finer as in a photograph, panning."""
+    """(frames, 3, side, side) in 0..1, panning: colour at every scale as in a photograph, under some flat boxes."""
     side = min(_PATTERN_SIDE, geometry.short_edge)
-    picture = torch.full((1, 3, side, side), 0.5)
-    for blobs, strength in ((3, 0.3), (6, 0.2), (12, 0.1), (side // 4, 0.04), (side, 0.02)):
-        noise = torch.randn(1, 3, blobs, blobs, generator=generator)
-        picture += strength * interpolate(noise, (side, side), mode="bilinear")
+    picture = torch.rand(1, 1, 1, 1, generator=generator).mul(0.4).add(0.3).repeat(1, 3, side, side)
+    for blobs, strength in ((3, 0.25), (6, 0.15), (12, 0.08), (side // 4, 0.03)):
+        noise = torch.randn(1, 4, blobs, blobs, generator=generator)
+        picture += strength * interpolate(noise[:, :3] + noise[:, 3:], (side, side), mode="bilinear")
+    for box in range(_BOXES):
+        top, left = torch.randint(side * 3 // 4, (2,), generator=generator).tolist()
+        height, width = torch.randint(side // 8, side // 2, (2,), generator=generator).tolist()
+        colour = torch.rand(3 if box % 2 else 1, 1, 1, generator=generator) * 1.4 - 0.2  # often full, or none
+        picture[:, :, top : top + height, left : left + width] = colour
     across, down = torch.randint(-2, 3, (2,), generator=generator).tolist()
     count = geometry.chunk_frames + geometry.chunk_latents
     return torch.cat([picture.roll((n * down, n * across), (2, 3)) for n in range(count)]).clamp(0, 1)

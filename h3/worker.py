@@ -8,14 +8,17 @@ import json
 import logging
 import os
 import queue
+import re
 import socket
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from PIL import Image
 
 from h3.config.settings import Settings
@@ -76,6 +79,7 @@ class Worker:
         self._pipeline, self._link, self._leads = pipeline, link, pipeline.world.rank == 0
         self._preview: Preview | None = None
         self._previewed = 0.0
+        self._encoder = ThreadPoolExecutor(1)  # makes the preview's JPEG while the next step runs
 
     def run(self) -> None:
         while True:
@@ -87,9 +91,10 @@ class Worker:
                 # Every rank has raised this one. Only a failed decode may leave the GPU unusable.
                 if isinstance(error, DecodeError):
                     raise
-                self._link.send(say="refused", error=str(error), cancelled=isinstance(error, Cancelled))
+                answer = {"say": "refused", "error": str(error), "cancelled": isinstance(error, Cancelled)}
             else:
-                self._link.send(say="done", **made)
+                answer = {"say": "done", **made}
+            self._encoder.submit(self._link.send, **answer).result()  # behind this task's last preview
 
     def _generate(self, request: Request, files: dict[str, str]) -> Message:
         import torch
@@ -149,18 +154,33 @@ class Worker:
     def _show(self, step: int, latents: "Tensor") -> None:
         from h3.preview import film_strip
 
-        if self._preview and time.monotonic() - self._previewed >= _PREVIEW_EVERY:
-            frames = self._preview.frames(latents)
+        def send(frames: np.ndarray) -> None:
             self._link.send(say="preview", frames=len(frames), jpeg=base64.b64encode(film_strip(frames)).decode())
+
+        if self._preview and time.monotonic() - self._previewed >= _PREVIEW_EVERY:
+            self._encoder.submit(send, self._preview.frames(latents))
             self._previewed = time.monotonic()
 
 
-def _cause(error: Exception) -> str:
+def explain(error: Exception) -> str:
     if isinstance(error, DecodeError):
         return str(error)
-    if "out of memory" in str(error).lower() or isinstance(error, MemoryError):
+    if re.search("out of memory|allocate memory|ALLOC_FAILED", str(error), re.IGNORECASE) or isinstance(
+        error, MemoryError
+    ):
         return f"Out of memory. Try a shorter clip, a smaller size or fewer references. ({one_line(error):.160})"
     return one_line(error) if isinstance(error, H3Error) else f"{type(error).__name__}: {one_line(error)}"
+
+
+def _loopback_store() -> object:
+    """Left to itself, torch listens for ranks on every interface. `join` shares the store that is on its port."""
+    from torch.distributed import TCPStore
+
+    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    listener = socket.create_server((host, port))
+    return TCPStore(
+        host, port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener.detach()
+    )
 
 
 def main(address: str) -> None:
@@ -171,13 +191,15 @@ def main(address: str) -> None:
 
     import torch
 
+    _store = _loopback_store() if os.environ["RANK"] == "0" else None  # lives as long as this process
+
     from h3.parallel import join
     from h3.pipeline import Pipeline
 
     def give_up(error: Exception) -> None:
         """Say why, and wait to be killed: a rank that left now would look like the cause of the others' failure."""
         log.error("Rank %s failed", os.environ["RANK"], exc_info=not isinstance(error, H3Error))
-        link.send(say="broken", error=_cause(error))
+        link.send(say="broken", error=explain(error))
         threading.Event().wait()
 
     try:

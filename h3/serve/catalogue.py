@@ -1,6 +1,5 @@
 """All that a client may choose from, and the translation between its names and the server's paths."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,14 @@ from h3.config.presets import load_settings, overlay, preset_names
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.model_configs import find_model
+from h3.recipe import MAX_LORAS
 from h3.record import request_json
 from h3.request import MAX_REFERENCES, Request
 from h3.serve.options import ServeOptions
 from h3.serve.uploads import Uploads
+from h3.weights.loras.choose import lora_folders, loras_in, split_scale
 
 KEYFRAMES = ("first_frame", "last_frame")
-
-_MOST_LORAS = 8
 
 
 class Catalogue:
@@ -38,16 +37,15 @@ class Catalogue:
 
     def loras(self) -> dict[str, Path]:
         """By name. Read afresh, so that a new file needs no restart."""
-        folder = self.settings().files.loras
-        paths = sorted(Path(folder).rglob("*.safetensors")) if folder else []
-        return {path.relative_to(folder).as_posix(): path for path in paths}
+        folders = reversed(lora_folders(self.configs))  # the first wins
+        return {path.relative_to(folder).as_posix(): path for folder in folders for path in loras_in(folder)}
 
     def request(self, fields: dict[str, Any]) -> Request:
         """From Request's fields with uploads for files and names for LoRAs, as jobs are stored."""
         loras = fields.get("loras") or []
         loras = [loras] if isinstance(loras, str) else loras
-        if not isinstance(loras, list) or len(loras) > _MOST_LORAS:
-            raise InputError(f"loras: expected a list of at most {_MOST_LORAS} names.")
+        if not isinstance(loras, list) or len(loras) > MAX_LORAS:
+            raise InputError(f"loras: expected a list of at most {MAX_LORAS} names.")
         known = self.loras() if loras else {}
         paths = [_lora_path(str(lora), known) for lora in loras]
         return self.with_media(fields | {"loras": paths}, lambda uri: self._uploads.path(str(uri)))
@@ -56,7 +54,7 @@ class Catalogue:
         """The inverse of `request`."""
         fields = _map_media(request_json(request), lambda path: self._uploads.uri(Path(path)))
         names = {str(path): name for name, path in self.loras().items()} if request.loras else {}
-        return fields | {"loras": [f"{names[path]}:{scale}" for path, scale in map(split_lora, request.loras)]}
+        return fields | {"loras": [f"{names[path]}:{scale}" for path, scale in map(split_scale, request.loras)]}
 
     @staticmethod
     def with_media(fields: dict[str, Any], resolve: Callable[[Any], Path]) -> Request:
@@ -64,14 +62,8 @@ class Catalogue:
         return Request(**_map_media(fields, resolve))
 
 
-def split_lora(text: str) -> tuple[str, str]:
-    """A file or a name, and its scale."""
-    match = re.fullmatch(r"(.+):([-+]?[\d.]+(?:[eE][-+]?\d+)?)", text, re.DOTALL)
-    return (match[1], match[2]) if match else (text, "1")
-
-
 def _lora_path(text: str, known: dict[str, Path]) -> str:
-    name, scale = split_lora(text)
+    name, scale = split_scale(text)
     if not (path := known.get(name) or known.get(f"{name}.safetensors")):
         offer = "GET /v1/models lists those that it has" if known else "It was started without any (--lora-dir)"
         raise InputError(f"This server has no LoRA called {name!r:.200}. {offer}.")

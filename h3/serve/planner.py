@@ -6,16 +6,20 @@ import shutil
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from h3.config.settings import Settings
-from h3.inputs import Inputs, describe, prepare_inputs, write_inputs
+from h3.forecast import Forecast, forecast_job, recipe_request
+from h3.inputs import Inputs, prepare_inputs, write_inputs
+from h3.inputs.notes import Notes
+from h3.inputs.prepare import _note_unknown_labels
+from h3.placement.machine import Machine
 from h3.record import request_json
 from h3.request import Request
 from h3.serve.catalogue import Catalogue
+from h3.serve.options import ServeOptions
 
 _REMEMBERED = 32
 _AT_ONCE = 2  # three reference videos are a gigabyte of frames
@@ -25,29 +29,30 @@ _NOT_MEDIA = ("prompt", "steps", "seed", "loras", "expand")
 @dataclass(frozen=True)
 class Plan:
     key: str  # names the folder in which the inputs are shown
-    inputs: Inputs  # with the arrays' shapes but not their content
+    forecast: Forecast  # its inputs have their arrays' shapes, but not their content
     facts: dict[str, Any]  # what `h3 inspect` prints
-    steps: int
-    warnings: list[str]
-    refusal: str | None = None
-    gpu_bytes: int | None = None
-    host_bytes: int | None = None
-    seconds: float | None = None
 
 
 class Planner:
-    def __init__(self, catalogue: Catalogue, folder: Path, gpus: int) -> None:
-        self._catalogue, self.folder, self._gpus = catalogue, folder, gpus
+    def __init__(self, catalogue: Catalogue, options: ServeOptions) -> None:
+        self._catalogue, self._options, self.folder = catalogue, options, options.outputs / "cache" / "inputs"
+        machine = Machine.detect(idle=True)  # the ranks' own memory is there for the next job
+        self._machine = Machine(host_bytes=machine.host_bytes) if options.device == "cpu" else machine
         self._known: OrderedDict[str, tuple[Inputs, bool]] = OrderedDict()  # and whether they were written
         self._lock, self._decoders = threading.Lock(), threading.Semaphore(_AT_ONCE)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
 
     def plan(self, request: Request, settings: Settings, *, show: bool = False) -> Plan:
         """With `show`, the inputs are also written to `folder / key` as the model will get them."""
-        key, inputs = self._inputs(request, show)
-        facts = describe(request, inputs, self._catalogue.geometry)
-        return Plan(key, inputs, facts, request.steps or settings.steps, list(inputs.warnings))
+        model, gpus = self._options.model, self._options.gpus
+        key, inputs = self._inputs(recipe_request(request, settings, model), show)
+        _note_unknown_labels(request.prompt, inputs.labels, notes := Notes())
+        inputs = replace(inputs, warnings=(*inputs.warnings, *notes.lines))
+        if not self._machine.card and settings.dtype == "auto":
+            settings = settings.replace(dtype="float32")
+        forecast = forecast_job(request, settings, model, gpus=gpus, inputs=inputs, machine=self._machine)
+        return Plan(key, forecast, forecast.to_json())
 
     def decode(self, request: Request) -> Inputs:
         with self._decoders:

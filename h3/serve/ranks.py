@@ -37,18 +37,19 @@ class Ranks:
         self._processes: dict[int, psutil.Process] = {}
         self._inbox: queue.Queue[tuple[int, Message]] = queue.Queue()
         self._torchrun: subprocess.Popen[bytes] | None = None
+        self._private = tempfile.TemporaryDirectory(prefix="h3-", ignore_cleanup_errors=True)
         self._verdict = ""  # why the ranks' own watchdog stopped them
 
     def start(self, seconds: float, check: Callable[[], object]) -> None:
         """Return once every rank has connected. `check` is called while waiting, and may raise."""
         deadline = time.monotonic() + seconds
-        with tempfile.TemporaryDirectory(prefix="h3-") as private, socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(address := f"{private}/ranks")
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(address := f"{self._private.name}/ranks")
             listener.listen(self.size)
             listener.settimeout(TICK)
             # In a session of its own, so that Ctrl-C reaches the server alone, which then keeps the running job.
             self._torchrun = subprocess.Popen(
-                _command(self.size, address),
+                _command(self.size, address, f"{self._private.name}/rendezvous"),
                 env=_environment(self.size),
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -101,6 +102,7 @@ class Ranks:
             time.sleep(TICK)
         for connection in self._sockets:
             connection.close()
+        self._private.cleanup()
 
     def _listen(self, connection: socket.socket) -> None:
         rank = -1
@@ -139,9 +141,10 @@ def _alive(process: psutil.Process) -> bool:
         return False
 
 
-def _command(size: int, address: str) -> list[str]:
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    group = ["--nnodes=1", f"--nproc-per-node={size}", "--max-restarts=0"]
+def _command(size: int, address: str, meeting: str) -> list[str]:
+    # torchrun's TCP stores would listen on every interface. It meets through a file, and rank 0 hosts the ranks' store.
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={meeting}"]
+    group = ["--nnodes=1", f"--nproc-per-node={size}", "--max-restarts=0", "--local-addr=127.0.0.1"]
     return [sys.executable, "-m", "torch.distributed.run", *rendezvous, *group, "-m", "h3.worker", address]
 
 
@@ -150,6 +153,7 @@ def _environment(size: int) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // size)),  # torchrun's own choice is 1
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
     environment = defaults | {name: value for name, value in os.environ.items() if name != "H3_API_KEY"}

@@ -37,7 +37,7 @@ class Service:
             self.uploads = Uploads(folder / "uploads", options.max_upload_bytes)
             self.sources = Sources(self.uploads, options)
             self.catalogue = Catalogue(options, self.uploads)
-            self.planner = Planner(self.catalogue, folder / "cache" / "inputs", options.gpus)
+            self.planner = Planner(self.catalogue, options)
             self.clips, self.store = Clips(folder / "clips"), Store(folder / "jobs.sqlite")
             stack.callback(self.store.close)
             self.close = stack.pop_all().close
@@ -70,8 +70,8 @@ class Service:
         request = self.catalogue.request(fields | {"seed": seed})
         request.replace(seed=(request.seed or 0) + takes - 1)  # the last take's seed must be valid too
         plan = self.planner.plan(request, self.catalogue.settings(preset, overrides))
-        if plan.refusal:
-            raise InputError(plan.refusal)
+        if plan.forecast.refusal:
+            raise InputError(plan.forecast.refusal)
         stored = self.catalogue.fields(request)
         jobs = [
             Job(
@@ -81,12 +81,7 @@ class Service:
                     overrides=overrides or {},
                     takes=1 if apart else takes,
                     model=self.catalogue.model,
-                    width=plan.inputs.canvas.width,
-                    height=plan.inputs.canvas.height,
-                    frames=plan.inputs.frames,
-                    rows=plan.facts["rows"],
-                    steps=plan.steps,
-                    warnings=plan.warnings,
+                    **{name: plan.facts[name] for name in ("width", "height", "frames", "rows", "steps", "warnings")},
                 )
             )
             for offset in range(takes if apart else 1)

@@ -1,8 +1,8 @@
 """One task on a group of ranks: send it, follow it, and decide when the group has hung."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 
 from h3.errors import Cancelled, H3Error
 from h3.serve.ranks import Message, Ranks, RanksLost
@@ -19,10 +19,10 @@ class Patience:
     stall: float
 
     def __post_init__(self) -> None:
-        self._heard, self._slowest, self._limit, self._stage = time.monotonic(), 0.0, self.stall, "start"
+        self._heard, self._slowest, self._limit, self._stage = monotonic(), 0.0, self.stall, "start"
 
     def hear(self, progress: Message) -> None:
-        now, self._stage = time.monotonic(), progress["stage"]
+        now, self._stage = monotonic(), progress["stage"]
         self._limit = self.stall
         if self._stage == "denoise" and progress["done"]:
             self._slowest = max(self._slowest, now - self._heard)
@@ -30,7 +30,7 @@ class Patience:
         self._heard = now
 
     def check(self) -> None:
-        if time.monotonic() - self._heard > self._limit:
+        if monotonic() - self._heard > self._limit:
             raise RanksLost(f"The workers hung: no progress in the {self._stage} stage for {self._limit:.0f} s.")
 
 
@@ -51,8 +51,8 @@ def perform(
         rank, message = received
         match message["say"]:
             case "broken":
-                deadline = time.monotonic() + _ECHO_SECONDS
-                while time.monotonic() < deadline:
+                deadline = monotonic() + _ECHO_SECONDS
+                while monotonic() < deadline:
                     ranks.receive()
                 raise RanksLost(message["error"])
             case "done" | "refused":

@@ -72,4 +72,4 @@ def feed_routes(service: Service) -> APIRouter:
 def _title(prompt: str) -> str:
     """Every structured prompt opens alike, so its timeline stands for it."""
     text = (parse(prompt, None).timeline.text or prompt) if is_structured(prompt) else prompt
-    return " ".join(text.replace("[Shot 1]", "").split())[:_TITLE]
+    return " ".join(text.split("[Shot 1]", 1)[-1].split())[:_TITLE]

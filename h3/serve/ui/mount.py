@@ -20,11 +20,12 @@ def mount_studio(app: FastAPI, service: Service) -> FastAPI:
     theme = gr.themes.Base(
         primary_hue="orange",
         neutral_hue="zinc",
-        font=[gr.themes.LocalFont("IBM Plex Sans"), "system-ui", "sans-serif"],
+        font=[gr.themes.LocalFont("IBM Plex Sans", (400, 700)), "system-ui", "sans-serif"],
         font_mono=["ui-monospace", "monospace"],
     ).set(
         button_primary_background_fill="*primary_600",
         button_primary_background_fill_hover="*primary_700",
+        block_radius="8px",
         block_title_text_color="*body_text_color",
         body_text_color_subdued="*neutral_500",
     )
@@ -35,7 +36,7 @@ def mount_studio(app: FastAPI, service: Service) -> FastAPI:
         theme=theme,
         head='<link rel="stylesheet" href="studio/static/studio.css">',
         favicon_path=str(_STATIC / "icon.svg"),
-        footer_links=["api"],
+        footer_links=[],
         max_file_size=service.options.max_upload_bytes,
         run_history=False,
         ssr_mode=False,

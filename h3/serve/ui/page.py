@@ -50,7 +50,7 @@ def _prompt_parts(service: Service) -> dict[str, Any]:
     with gr.Row(elem_id="writing"):
         hint = "What do we see and hear? Put speech in quotes."
         parts["prompt"] = gr.Textbox(
-            label="Prompt", placeholder=hint, lines=6, max_lines=14, container=False, scale=2, elem_id="prompt"
+            label="Prompt", placeholder=hint, lines=6, max_lines=12, container=False, scale=2, elem_id="prompt"
         )
         with gr.Column(scale=1, min_width=170, elem_id="checker"):
             parts["expand"] = gr.Button("Expand", size="md")
@@ -72,7 +72,7 @@ def _setting_parts(service: Service) -> dict[str, Any]:
     }
     with gr.Row():
         parts["preset"] = gr.Dropdown(
-            catalogue.presets, value=catalogue.preset, label="Preset", filterable=False, min_width=90
+            catalogue.presets, value=catalogue.preset, label="Preset", filterable=False, min_width=130
         )
         parts["takes"] = gr.Dropdown(range(1, MAX_TAKES + 1), value=1, label="Takes", filterable=False, min_width=70)
         parts["seed"] = _line("Seed", "random")
@@ -96,7 +96,8 @@ def _wire(page: gr.Blocks, parts: dict[str, Any], actions: Actions) -> None:
     quick = {**_QUIET, "queue": False}
 
     page.load(actions.restore, draft, form, **quick).then(actions.review, form, reviewed, **quick)
-    gr.on([part.change for part in form], actions.review, form, reviewed, trigger_mode="always_last", **quick)
+    changes = [*(part.change for part in form), parts["plan"].input]
+    gr.on(changes, actions.review, form, reviewed, trigger_mode="always_last", **quick)
     gr.on([page.load, parts["mode"].change], None, parts["mode"], js="(mode) => { document.body.dataset.mode = mode; }")
 
     submitted = parts["generate"].click(actions.generate, form, concurrency_limit=None, **_QUIET)

@@ -7,9 +7,10 @@ from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.record import Record, settings_json
 from h3.request import MAX_SECONDS, MediaFile, Request
-from h3.serve.catalogue import KEYFRAMES, split_lora
+from h3.serve.catalogue import KEYFRAMES
 from h3.serve.service import Service
 from h3.serve.ui.form import SHAPES, SHORTEST_SECONDS, Form
+from h3.weights.loras.choose import split_scale
 
 _NOT_THE_CLIP = ("steps", "mp4", "files", "dtype", "kernels")
 
@@ -53,7 +54,8 @@ def _essence(settings: Settings) -> dict[str, Any]:
 def _alike(made_with: dict[str, Any], preset: dict[str, Any]) -> bool:
     """A record holds what ran, where a preset may leave the choice to the card or to a LoRA."""
     open_ended = {"fp8"} if preset["fp8"] == "auto" else set()
-    open_ended |= {"video_shift", "audio_shift"} if preset["turbo"] else set()
+    if made_with["turbo"]:
+        open_ended |= {"video_shift", "audio_shift", "turbo"}
     return all(made_with[name] == value for name, value in preset.items() if name not in open_ended)
 
 
@@ -66,10 +68,10 @@ def _form(service: Service, request: Request, preset: str, canvas: str, notes: l
             return None
 
     known, loras = service.catalogue.loras(), {}
-    for file, scale in map(split_lora, request.loras):
+    for file, scale in map(split_scale, request.loras):
         names = [name for name in known if name == file] or [n for n in known if Path(n).name == Path(file).name]
         if names:
-            loras[names[0]] = float(scale)
+            loras[names[0]] = scale
         else:
             notes.append(f"This server has no LoRA called {Path(file).name:.120}.")
     files = [(upload(entry.path), entry) for entry in request.references if isinstance(entry, MediaFile)]

@@ -13,13 +13,14 @@ from h3.serve.service import Service
 from h3.serve.ui.form import Form
 
 _MOST_FINDINGS = 30
+_RECENT = 10
 _SUFFIXES = {"picture": ".png", "video": ".mp4", "audio": ".wav"}
 
 
 def review(service: Service, form: Form) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values of the plan and of the findings."""
     prompt, catalogue = form.prompt or "", service.catalogue
-    shown: dict[str, Any] = {"loras": list(catalogue.loras()), "missing": form.missing}
+    shown: dict[str, Any] = {"loras": list(catalogue.loras())}
     try:
         fields = form.fields()
         request = catalogue.request(fields | {"prompt": prompt.strip() or "-"})
@@ -27,24 +28,36 @@ def review(service: Service, form: Form) -> tuple[dict[str, Any], dict[str, Any]
         plan = service.planner.plan(request, settings, show=True)
     except InputError as error:
         return shown | {"error": str(error)}, _findings(prompt, None)
-    shown |= {name: plan.facts[name] for name in ("width", "height", "frames", "seconds", "rows")}
+    forecast, placement = plan.forecast, plan.forecast.placement
+    shown |= {name: plan.facts[name] for name in ("width", "height", "frames", "seconds", "rows", "steps", "warnings")}
     shown |= {
-        "error": plan.refusal,
-        "steps": plan.steps,
+        "error": forecast.refusal,
         "takes": form.takes,
-        "expected_seconds": plan.seconds,
-        "gpu_bytes": plan.gpu_bytes,
-        "host_bytes": plan.host_bytes,
-        "approximations": settings.approximations,
-        "warnings": plan.warnings,
+        "expected_seconds": forecast.seconds or _like_the_last(service, plan),
+        "memory": placement and {"bytes": placement.gpu_bytes, "gpu": bool(forecast.card), "how": placement.summary},
+        "approximations": forecast.recipe.settings.approximations,
         "inputs": _inputs(plan, fields),
     }
-    return shown, _findings(prompt, plan.inputs)
+    return shown, _findings(prompt, forecast.inputs)
+
+
+def _like_the_last(service: Service, plan: Plan) -> float | None:
+    """The forecast times only real models on GPUs. For the rest, scale the last clip that was made here."""
+    here, facts = (service.catalogue.model, service.supervisor.health.machine), plan.facts
+    for job in service.store.ended(_RECENT):
+        if job.done and (job.order.model, job.done[-1].machine) == here:
+            last, timings = job.order, job.done[-1].timings
+            work = facts["steps"] * facts["rows"] / (last.steps * last.rows)
+            pixels = facts["width"] * facts["height"] * facts["frames"] / (last.width * last.height * last.frames)
+            return timings["denoise"] * work + timings["decode"] * pixels + timings.get("encode", 0)
+    return None
 
 
 def _inputs(plan: Plan, fields: dict[str, Any]) -> list[dict[str, Any]]:
     """`source` lets the page tell which file an entry is about, should the files have changed meanwhile."""
-    sources = fields.get("references") or [{"path": fields[f"{item.role}_frame"]} for item in plan.inputs.items]
+    sources = fields.get("references") or [
+        {"path": fields[f"{item.role}_frame"]} for item in plan.forecast.inputs.items
+    ]
     entries = []
     for facts, source in zip(plan.facts["inputs"], sources, strict=True):
         kind, number = facts["labels"][-1].strip("<>").lower().split()

@@ -49,7 +49,7 @@ export function mount({ element, props, trigger }) {
 
   function drawRunning(job) {
     preview = livePreview(job);
-    fill(stage, el("p", {}, "The preview appears with the first step."), preview.canvas);
+    fill(stage, el("p", {}, "The preview appears with the first step."), preview.canvas, el("span", {}, "Live preview: a rough guess at the clip"));
     fill(details, el("p", { class: "h3-title" }, job.title), el("small", {}, dotted(shape(job), `seed ${job.seed}`)));
   }
 

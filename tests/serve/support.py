@@ -1,0 +1,30 @@
+import base64
+
+import torch
+from safetensors.torch import save_file
+
+from h3.model_configs import find_model
+
+
+def data_uri(path):
+    return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def keyframe_body(uri, **more):
+    condition = {"type": "image", "role": "keyframe", "frame_index": 0, "uri": uri}
+    return {"task": "fl2va", "prompt": "A kite", "conditions": [condition], **more}
+
+
+def refusal(reply, status=400):
+    assert reply.status_code == status, reply.text
+    return reply.json()["error"]["message"]
+
+
+def write_lora(path):
+    """One that fits the demo model."""
+    config, generator = find_model("demo").dit("transformer"), torch.Generator().manual_seed(0)
+    layer, width = "transformer.transformer_blocks.0.attn.to_v", config.num_attention_heads * config.attention_head_dim
+    shapes = {f"{layer}.lora_A.weight": (2, config.hidden_size), f"{layer}.lora_B.weight": (width, 2)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file({name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}, path)
+    return path

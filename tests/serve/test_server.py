@@ -1,0 +1,185 @@
+"""Real clients against one real server with two ranks and a key."""
+
+import json
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import gradio_client
+import httpx
+import numpy as np
+import openai
+import psutil
+import pytest
+from gradio_client.exceptions import AppError
+
+from h3.bench.serve_process import Server
+from h3.bench.serve_soak import soak
+from h3.media import read_clip
+from h3.record import Record
+from tests.serve.support import refusal, write_lora
+
+KEY = "open-sesame"
+SHORT = {"prompt": "A red circle", "seconds": 0.9, "short_edge": 64, "steps": 2, "seed": 1}
+ENDLESS = SHORT | {"steps": 1000, "seconds": 5}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, media):
+    folder = tmp_path_factory.mktemp("server")
+    loras = write_lora(folder / "loras/ink.safetensors").parent
+    (config := folder / "quick.toml").write_text("steps = 2")
+    flags = ["--gpus", "2", "--media-dir", str(media), "--lora-dir", str(loras), "--config", str(config)]
+    with Server(folder, *flags, key=KEY) as server:
+        server.ready()
+        yield server
+
+
+def submit(server, fields):
+    return server.http.post("/v1/videos", json=fields).raise_for_status().json()["id"]
+
+
+def under_way(server, job_id):
+    server.until(lambda: server.video(job_id)["progress"])
+
+
+def content(server, job_id, **query):
+    assert server.ended(job_id)["error"] is None
+    return server.http.get(f"/v1/videos/{job_id}/content", params=query).raise_for_status().content
+
+
+def gone(processes):
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(runs, processes))
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_curl_with_minimaxs_kind_of_body(server, tmp_path):
+    def curl(route, *arguments):
+        command = ["curl", "-sf", "--noproxy", "*", "-H", f"Authorization: Bearer {KEY}", server.url + route]
+        return subprocess.run([*command, *arguments], capture_output=True, check=True).stdout
+
+    conditions = [{"type": "video", "uri": "walk.mp4"}, {"type": "audio", "uri": "voice.wav"}]
+    body = {
+        "task": "ref2va",
+        "prompt": "<Video 1> with <Audio 2>",
+        "conditions": [condition | {"role": "reference"} for condition in conditions],
+        "target": {"short_edge": 64, "aspect_ratio": "1:1", "duration_seconds": 0.9},
+        "n": 2,
+    }
+    video = server.ended(json.loads(curl("/v1/videos", "-d", json.dumps(body)))["id"])
+    assert (video["status"], video["progress"], video["size"]) == ("completed", 100, "64x64")
+    for variant in range(2):
+        curl(f"/v1/videos/{video['id']}/content?variant={variant}", "-o", tmp_path / "clip.mp4")
+        frames, sound, rate = read_clip(tmp_path / "clip.mp4")
+        assert (frames.shape, len(sound), rate) == ((22, 64, 64, 3), 2, 32_000)
+        assert Record.read(tmp_path / "clip.mp4").request["seed"] == 42 + variant
+    assert curl(f"/v1/videos/{video['id']}/content", "-r", "4-7") == b"ftyp"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_openai_client(server, media):
+    videos = openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, max_retries=0).videos
+    video = videos.create_and_poll(
+        prompt="A kite", input_reference=media / "wide.png", seconds="1", size="96x64", poll_interval_ms=100
+    )
+    assert (video.status, video.size, video.prompt) == ("completed", "96x64", "A kite")
+    assert videos.download_content(video.id).content == Path(video.file_path).read_bytes()
+    assert videos.download_content(video.id, variant="thumbnail").content[:2] == b"\xff\xd8"
+
+    extra = {"task": "t2va", "target": {"aspect_ratio": "1:1", "duration_seconds": 5}, "num_inference_steps": 1000}
+    endless = videos.create(prompt="5", extra_body=extra)
+    assert [found.id for found in videos.list(limit=1)][:2] == [endless.id, video.id]
+    under_way(server, endless.id)
+    assert videos.delete(endless.id).deleted
+    assert videos.delete(video.id).deleted
+    assert not Path(video.file_path).parent.exists()
+    with pytest.raises(openai.NotFoundError):
+        videos.retrieve(endless.id)
+    with pytest.raises(openai.BadRequestError, match="at most 15 s"):
+        videos.create(prompt="A kite", seconds="20")
+
+
+def test_gradio_client(server, media):
+    client = gradio_client.Client(server.url, auth=("anyone", KEY), verbose=False, analytics_enabled=False)
+    client.output_dir = str(server.log.parent)
+    first = gradio_client.handle_file(media / "tall 猫.jpg")
+    clip = client.predict("A kite", first_frame=first, seconds=0.9, seed=3, api_name="/generate")
+    record = Record.read(clip)
+    assert (record.width, record.height, record.request["seed"]) == (96, 160, 3)
+    assert "integrated_multimodal_description" in client.predict("A kite", api_name="/expand")
+    with pytest.raises(AppError, match=r"notes\.png: this is not a picture"):
+        client.predict("A kite", references=[gradio_client.handle_file(media / "notes.png")], api_name="/generate")
+    client.close()
+
+
+def test_gradios_routes_reach_no_url_and_no_file(server, media):
+    def generate(path):
+        file = {"path": str(path), "meta": {"_type": "gradio.FileData"}}
+        data = ["A kite", file, None, None, 0.9, "auto", "exact", None, None, None]
+        return server.http.post("/gradio_api/call/generate", json={"data": data})
+
+    address, jobs = f"{server.url}/health", server.http.get("/v1/videos").json()
+    assert "no URLs" in refusal(generate(address), 403)
+    for route in (f"file={address}", f"proxy={address}", f"file/{address}"):
+        assert "no such route" in refusal(server.http.get(f"/gradio_api/{route}"), 404)
+    for private in (media / "wide.png", server.outputs / "jobs.sqlite"):
+        assert server.http.get(f"/gradio_api/file={private}").status_code == 403
+        assert (
+            "event: error" in server.http.get(f"/gradio_api/call/generate/{generate(private).json()['event_id']}").text
+        )
+    assert server.http.get("/v1/videos").json() == jobs
+    for route in ("/config", "/studio/state", "/studio/static/screen.js", "/gradio_api/info"):
+        assert server.http.get(route).is_success
+        assert httpx.get(server.url + route, trust_env=False).status_code == 401
+
+
+def test_only_loopback_is_listened_on_and_the_server_has_no_torch(server):
+    connections = [connection for process in server.family() for connection in process.net_connections()]
+    assert {connection.laddr.ip for connection in connections if connection.status == "LISTEN"} == {"127.0.0.1"}
+    loaded = [any("libtorch" in part.path for part in process.memory_maps()) for process in server.family()]
+    assert loaded == [False, True, True, True]
+
+
+def test_a_lora_changes_its_own_job_only(server):
+    jobs = [server.ended(submit(server, SHORT | {"loras": loras})) for loras in ([], ["ink:0.5"], [])]
+    plain, adapted, after = (read_clip(job["file_path"])[0] for job in jobs)
+    assert np.array_equal(plain, after)
+    assert not np.array_equal(plain, adapted)
+
+
+def test_a_small_soak(server):
+    result = soak(server, clients=7, jobs_each=2)
+    assert result.faults == []
+    assert (result.outcomes, result.refused) == ({"completed": 8, "cancelled": 4, "deleted": 2}, 7)
+
+
+def test_a_killed_rank_fails_one_job(server):
+    doomed, waiting, ranks = submit(server, ENDLESS), submit(server, SHORT), server.ranks()
+    under_way(server, doomed)
+    ranks[1].kill()
+    assert server.ended(doomed)["error"]["message"].startswith("Worker 1 died")
+    assert content(server, waiting)
+    assert gone(ranks)
+
+
+def test_a_killed_server_leaves_no_rank_and_loses_no_job(server):
+    finished = submit(server, SHORT)
+    clip = content(server, finished)
+    running, waiting = submit(server, SHORT | {"steps": 20, "n": 3}), submit(server, SHORT)
+    server.until(lambda: server.video(running)["url"])
+    family = server.family()
+    server.process.kill()
+    server.process.wait()
+    first_take = (server.outputs / "clips" / running / "0.mp4").stat()
+    assert not (server.outputs / "clips" / waiting).exists()
+
+    server.start()
+    server.until(lambda: gone(family), seconds=20)
+    assert content(server, finished) == content(server, waiting) == clip
+    assert len({content(server, running, variant=take) for take in range(3)}) == 3
+    assert (server.outputs / "clips" / running / "0.mp4").stat().st_mtime_ns == first_take.st_mtime_ns

@@ -1,0 +1,93 @@
+"""The supervisor against a scripted rank. test_server.py kills real ones."""
+
+import sys
+import time
+
+import psutil
+import pytest
+
+from h3.serve import ranks, tasks
+from h3.serve.ranks import RanksLost
+
+
+@pytest.fixture(autouse=True)
+def broken_card(tmp_path, monkeypatch):
+    """While this file exists, the rank fails to start."""
+    flag = tmp_path / "broken"
+    command = [sys.executable, "-m", "tests.serve.scripted_rank"]
+    monkeypatch.setattr(ranks, "_command", lambda size, address, meeting: [*command, address, str(flag)])
+    return flag
+
+
+def until(look):
+    deadline = time.monotonic() + 60
+    while not look():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def run(service, *prompts):
+    ids = [service.submit({"prompt": prompt}, None)[0].id for prompt in prompts]
+    until(lambda: not service.store.active())
+    return [service.store.get(job_id) for job_id in ids]
+
+
+def test_each_failure_costs_one_job_and_names_its_cause(open_service):
+    service, before = open_service(stall_seconds=2), set(psutil.Process().children())
+    with service.working(pytest.fail):
+        jobs = run(service, "freeze", "fine", "die", "exhaust", "refuse", "fine")
+    assert [job.state for job in jobs] == ["failed", "completed", "failed", "failed", "failed", "completed"]
+    assert jobs[0].error == "The workers hung: no progress in the denoise stage for 2 s."
+    assert jobs[2].error.startswith("Worker 0 died")
+    assert jobs[3].error.startswith("Out of memory. Try a shorter clip")
+    assert jobs[4].error == "Step 1 gave NaN."
+    assert set(psutil.Process().children()) <= before
+
+
+def test_the_queue_waits_while_the_workers_cannot_restart(open_service, broken_card):
+    service = open_service()
+    with service.working(pytest.fail):
+        until(lambda: service.supervisor.health.ready)
+        broken_card.touch()
+        run(service, "die")
+        waiting = service.submit({"prompt": "fine"}, None)[0]
+        until(lambda: service.supervisor.health.problem == "The card has fallen off the bus.")
+        assert service.store.state(waiting.id) == "queued"
+        broken_card.unlink()
+        until(lambda: service.store.state(waiting.id) == "completed")
+
+
+def test_a_first_start_that_fails_is_reported_once(open_service, broken_card):
+    broken_card.touch()
+    causes = []
+    with open_service().working(causes.append):
+        until(lambda: causes)
+    assert causes == ["The card has fallen off the bus."]
+
+
+def test_a_shutdown_keeps_the_running_job(open_service):
+    service = open_service()
+    job = service.submit({"prompt": "freeze"}, None)[0]
+    with service.working(pytest.fail):
+        until(lambda: service.supervisor.live)
+    assert service.store.state(job.id) == "queued"
+
+
+def test_a_local_language_model_runs_on_the_ranks(open_service):
+    service = open_service(overrides={"expansion": {"model": "a/chat-model"}})
+    with service.working(pytest.fail):
+        assert service.expand({"prompt": "a kite"}).prompt == "A KITE"
+
+
+@pytest.mark.parametrize(("step", "limit"), [(5, 120), (400, 4000)])
+def test_patience_follows_the_length_of_a_step(monkeypatch, step, limit):
+    now = 0
+    monkeypatch.setattr(tasks, "monotonic", lambda: now)
+    patience = tasks.Patience(600)
+    now = step
+    patience.hear({"stage": "denoise", "done": 1})
+    now += limit - 1
+    patience.check()
+    now += 2
+    with pytest.raises(RanksLost, match="hung"):
+        patience.check()
