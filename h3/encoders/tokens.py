@@ -61,7 +61,8 @@ class Tokeniser:
                 pieces.append((see(seen, ("pixel_values", "image_grid_thw"), "<|image_pad|>")[1], Kind.TEXT_PICTURE))
                 continue
             sampled, span = np.array(item.frames[:: FPS // _SAMPLED_FPS]), videos.temporal_patch_size
-            seen = videos(videos=[sampled], do_sample_frames=False, return_tensors="pt")
+            # H3 was released with an uncapped processor, and transformers means to change that default.
+            seen = videos(videos=[sampled], do_sample_frames=False, cap_pixels_per_frame=False, return_tensors="pt")
             groups, stand_in = see(seen, ("pixel_values_videos", "video_grid_thw"), "<|video_pad|>")
             for first in range(0, groups * span, span):
                 middle = (first + min(first + span, len(sampled)) - 1) / 2 / _SAMPLED_FPS
