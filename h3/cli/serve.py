@@ -25,11 +25,11 @@ def serve(
     config: Config = None,
     gpus: Annotated[int, Option(help="Ranks that share each clip. Without a GPU they are CPU processes.")] = 1,
     device: Device = None,
-    outputs: Annotated[Path, Option(help="The folder for clips, uploads and the queue.")] = _USUAL.outputs,
+    outputs: Annotated[Path, Option(envvar="H3_OUTPUTS", help="For clips, uploads and the queue.")] = _USUAL.outputs,
     llm: Llm = None,
     llm_url: LlmUrl = None,
     stall_seconds: Annotated[float, Option(help="Workers silent for this long have hung.")] = _USUAL.stall_seconds,
-    host: Annotated[str, _access(help="Anything but loopback needs a key.")] = _USUAL.host,
+    host: Annotated[str, _access(envvar="H3_HOST", help="Anything but loopback needs a key.")] = _USUAL.host,
     port: Annotated[int, _access(envvar="H3_PORT", help="0 picks a free one.")] = _USUAL.port,
     api_key: Annotated[
         str | None, _access("--api-key", "--password", envvar="H3_API_KEY", help="Guards the UI, the API and files.")

@@ -23,8 +23,7 @@ def prepare_inputs(request: Request, geometry: Geometry) -> Inputs:
     canvas, keyframes = canvas_and_keyframes(request, geometry, notes)
     items = _labelled(keyframes + prepare_references(request, geometry, canvas, frames, notes))
     inputs = Inputs(request.task, canvas, frames, items, ())
-    _note_unknown_labels(request.prompt, inputs.labels, notes)
-    return replace(inputs, warnings=notes.lines)
+    return replace(inputs, warnings=(*notes.lines, *label_warnings(request.prompt, inputs.labels)))
 
 
 def _labelled(items: list[Item]) -> tuple[Item, ...]:
@@ -44,9 +43,8 @@ def _labelled(items: list[Item]) -> tuple[Item, ...]:
     )
 
 
-def _note_unknown_labels(prompt: str, labels: list[str], notes: Notes) -> None:
+def label_warnings(prompt: str, labels: list[str]) -> list[str]:
     cited = re.findall(r"<\s*(picture|image|video|audio)[\s_]*(\d{1,4})\s*>", prompt, re.IGNORECASE)
     unknown = [label for kind, number in cited if (label := f"<{kind.title()} {int(number)}>") not in labels]
-    if unknown:
-        known = f"The labels are {', '.join(labels)}." if labels else "The request has no media."
-        notes.add(f"The prompt cites {', '.join(dict.fromkeys(unknown))}, which no input has. {known}")
+    known = f"The labels are {', '.join(labels)}." if labels else "The request has no media."
+    return [f"The prompt cites {', '.join(dict.fromkeys(unknown))}, which no input has. {known}"] if unknown else []

@@ -13,8 +13,7 @@ import numpy as np
 from h3.config.settings import Settings
 from h3.forecast import Forecast, forecast_job, recipe_request
 from h3.inputs import Inputs, prepare_inputs, write_inputs
-from h3.inputs.notes import Notes
-from h3.inputs.prepare import _note_unknown_labels
+from h3.inputs.prepare import label_warnings
 from h3.placement.machine import Machine
 from h3.record import request_json
 from h3.request import Request
@@ -47,8 +46,7 @@ class Planner:
         """With `show`, the inputs are also written to `folder / key` as the model will get them."""
         model, gpus = self._options.model, self._options.gpus
         key, inputs = self._inputs(recipe_request(request, settings, model), show)
-        _note_unknown_labels(request.prompt, inputs.labels, notes := Notes())
-        inputs = replace(inputs, warnings=(*inputs.warnings, *notes.lines))
+        inputs = replace(inputs, warnings=(*inputs.warnings, *label_warnings(request.prompt, inputs.labels)))
         if not self._machine.card and settings.dtype == "auto":
             settings = settings.replace(dtype="float32")
         forecast = forecast_job(request, settings, model, gpus=gpus, inputs=inputs, machine=self._machine)

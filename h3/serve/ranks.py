@@ -49,7 +49,7 @@ class Ranks:
             listener.settimeout(TICK)
             # In a session of its own, so that Ctrl-C reaches the server alone, which then keeps the running job.
             self._torchrun = subprocess.Popen(
-                _command(self.size, address, f"{self._private.name}/rendezvous"),
+                _command(self.size, address, self._private.name),
                 env=_environment(self.size),
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -141,10 +141,16 @@ def _alive(process: psutil.Process) -> bool:
         return False
 
 
-def _command(size: int, address: str, meeting: str) -> list[str]:
+def _command(size: int, address: str, folder: str) -> list[str]:
     # torchrun's TCP stores would listen on every interface. It meets through a file, and rank 0 hosts the ranks' store.
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={meeting}"]
-    group = ["--nnodes=1", f"--nproc-per-node={size}", "--max-restarts=0", "--local-addr=127.0.0.1"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder}/meeting"]
+    group = [
+        "--nnodes=1",
+        f"--nproc-per-node={size}",
+        "--max-restarts=0",
+        "--local-addr=127.0.0.1",
+        f"--log-dir={folder}",
+    ]
     return [sys.executable, "-m", "torch.distributed.run", *rendezvous, *group, "-m", "h3.worker", address]
 
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -34,6 +35,7 @@ class Service:
                 raise InputError(f"Another server is using {folder}. Stop it, or give --outputs.") from None
             except OSError as error:
                 raise InputError(f"Cannot keep outputs in {folder}: {error.strerror}.") from None
+            shutil.rmtree(folder / "cache" / "gradio", ignore_errors=True)
             self.uploads = Uploads(folder / "uploads", options.max_upload_bytes)
             self.sources = Sources(self.uploads, options)
             self.catalogue = Catalogue(options, self.uploads)

@@ -61,7 +61,7 @@ class Supervisor:
         self._thread.join()
 
     def expand(self, request: Request, settings: Settings) -> Message:
-        """For a language model that needs the GPUs. It goes ahead of the queue, after the take in hand."""
+        """For a language model that needs the GPUs. It goes ahead of the queue, after the job in hand."""
         answer: Future[Message] = Future()
         self._errands.put((_task("expand", request, settings), answer))
         while not self._stopping.is_set():
@@ -101,6 +101,7 @@ class Supervisor:
         log.info("The workers are ready: %s", machine)
 
     def _work(self, ranks: Ranks) -> None:
+        self._store.requeue(crashed=True)  # a job whose end could not be written, as on a full disk
         while self._check_stop():
             ranks.receive()  # waits a tick, and raises if an idle rank has died
             self._run_errands(ranks)

@@ -123,16 +123,19 @@ def test_gradios_routes_reach_no_url_and_no_file(server, media):
         data = ["A kite", file, None, None, 0.9, "auto", "exact", None, None, None]
         return server.http.post("/gradio_api/call/generate", json={"data": data})
 
+    def outcome(path):
+        return server.http.get(f"/gradio_api/call/generate/{generate(path).json()['event_id']}").text
+
     address, jobs = f"{server.url}/health", server.http.get("/v1/videos").json()
     assert "no URLs" in refusal(generate(address), 403)
     for route in (f"file={address}", f"proxy={address}", f"file/{address}"):
         assert "no such route" in refusal(server.http.get(f"/gradio_api/{route}"), 404)
     for private in (media / "wide.png", server.outputs / "jobs.sqlite"):
         assert server.http.get(f"/gradio_api/file={private}").status_code == 403
-        assert (
-            "event: error" in server.http.get(f"/gradio_api/call/generate/{generate(private).json()['event_id']}").text
-        )
+        assert "event: error" in outcome(private)
     assert server.http.get("/v1/videos").json() == jobs
+    (uploaded,) = server.http.post("/gradio_api/upload", files={"files": (media / "wide.png").read_bytes()}).json()
+    assert "event: complete" in outcome(uploaded)
     for route in ("/config", "/studio/state", "/studio/static/screen.js", "/gradio_api/info"):
         assert server.http.get(route).is_success
         assert httpx.get(server.url + route, trust_env=False).status_code == 401

@@ -15,7 +15,7 @@ def broken_card(tmp_path, monkeypatch):
     """While this file exists, the rank fails to start."""
     flag = tmp_path / "broken"
     command = [sys.executable, "-m", "tests.serve.scripted_rank"]
-    monkeypatch.setattr(ranks, "_command", lambda size, address, meeting: [*command, address, str(flag)])
+    monkeypatch.setattr(ranks, "_command", lambda size, address, folder: [*command, address, str(flag)])
     return flag
 
 

@@ -47,14 +47,14 @@ class Actions:
         form.loras = {name: scale for name, scale in (form.loras or {}).items() if name in catalogue.loras()}
         return astuple(form)
 
-    def generate(self, *values: Any) -> None:
+    def submit(self, *values: Any) -> None:
         with plainly():
             form = _complete(Form(*values))
             if form.takes not in range(1, MAX_TAKES + 1):
                 raise InputError(f"Ask for 1 to {MAX_TAKES} takes.")
             self._service.submit(form.fields(), form.preset, takes=int(form.takes), apart=True)
 
-    def expand(self, *values: Any) -> tuple[Any, ...]:
+    def rewrite(self, *values: Any) -> tuple[Any, ...]:
         """The new prompt, the words to go back to, and the button that does so."""
         with plainly():
             form = _complete(Form(*values))

@@ -100,12 +100,12 @@ def _wire(page: gr.Blocks, parts: dict[str, Any], actions: Actions) -> None:
     gr.on(changes, actions.review, form, reviewed, trigger_mode="always_last", **quick)
     gr.on([page.load, parts["mode"].change], None, parts["mode"], js="(mode) => { document.body.dataset.mode = mode; }")
 
-    submitted = parts["generate"].click(actions.generate, form, concurrency_limit=None, **_QUIET)
+    submitted = parts["generate"].click(actions.submit, form, concurrency_limit=None, **_QUIET)
     submitted.success(None, js="() => { dispatchEvent(new Event('h3-submitted')); }")
 
     expand, undo, prompt = parts["expand"], parts["undo"], parts["prompt"]
     busy = expand.click(lambda: gr.Button("Expanding…", interactive=False), None, expand, **quick)
-    written = busy.then(actions.expand, form, [prompt, words, undo], concurrency_limit=4, **_QUIET)
+    written = busy.then(actions.rewrite, form, [prompt, words, undo], concurrency_limit=4, **_QUIET)
     written.then(lambda: gr.Button("Expand", interactive=True), None, expand, **quick)
     undo.click(lambda words: (words, gr.Button(visible=False)), words, [prompt, undo], **quick)
 
