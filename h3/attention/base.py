@@ -1,6 +1,6 @@
 """The one interface behind which every attention back end stands."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -24,6 +24,9 @@ class Attention(Protocol):
         any group of heads may be passed, also from several streams at once.
         """
 
+    def mode(self, *, step: int, layer: int) -> Hashable:
+        """Calls with the same mode and shapes launch the same kernels, so a CUDA graph of one stands for all."""
+
 
 @dataclass(frozen=True)
 class Dense:
@@ -34,6 +37,9 @@ class Dense:
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         return self.attend(q, k, v)
+
+    def mode(self, *, step: int, layer: int) -> None:
+        return None
 
 
 @dataclass(frozen=True)

@@ -84,9 +84,12 @@ class Sparse:
         return f"sparse {self.kernels.name} from step {self.dense_steps + 1}, else {self.dense.name}"
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
-        if step < self.dense_steps or layer < self.settings.dense_layers:
+        if self.mode(step=step, layer=layer) == "dense":
             return self.dense.attend(q, k, v)
         return sparse_attention(q, k, v, self.query_mask, self.settings, self.kernels, self.forced)
+
+    def mode(self, *, step: int, layer: int) -> str:
+        return "dense" if step < self.dense_steps or layer < self.settings.dense_layers else "sparse"
 
 
 def _needs(scores: Tensor, query_mask: Tensor, recall: float) -> Tensor:
