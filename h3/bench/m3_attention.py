@@ -115,8 +115,9 @@ def _transformers_path(query: Tensor, index_query: Tensor, length: int) -> Calla
 
 def _microseconds(attend: Callable[[LayerCache], Tensor], caches: Sequence[LayerCache]) -> float:
     """The median time of a layer, over up to 30 replays."""
-    replay = Replay(lambda _: [attend(cache) for cache in caches], caches[0].keys.new_empty(0))
-    nothing, times = caches[0].keys.new_empty(0), []
+    nothing = caches[0].keys.new_empty(0)
+    replay = Replay(lambda _: [attend(cache) for cache in caches], nothing)
+    times: list[float] = []
     while len(times) < 30 and sum(times) < 100:
         before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         replay(nothing)  # keeps the GPU busy while the timed replay is launched

@@ -135,7 +135,7 @@ def test_loading_as_over_two_devices(m3_folder, trained_draft, inputs, greedy, m
 
 @pytest.mark.gpu
 def test_real_heads_decode_the_last_two_tokens_of_a_64k_context(tmp_path):
-    heads = {"num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128}
+    heads = {"hidden_size": 64, "num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128}
     sparse = {"sparse_attention_freq": [0] + [1] * (tiny.LAYERS - 1)}  # the other defaults are the released model's
     folder = tiny.write_m3(tmp_path / "m3", dtype=torch.bfloat16, sparse_attention_config=sparse, **heads)
     decoder = Decoder.from_pretrained(folder, draft=tiny.write_draft(tmp_path / "draft", **heads), context=65536)

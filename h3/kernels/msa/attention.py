@@ -13,19 +13,23 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
-from h3.kernels.msa.selection import T, choose_blocks, overlaps_launches, score_blocks, stages, top_blocks, top_constants
+from h3.kernels.msa.selection import choose_blocks, overlaps_launches, score_blocks, stages, top_blocks, top_constants
 
 DENSE_SPLITS = 64
 
 
 @triton.jit
-def _empty_state(TILE: tl.constexpr, DIM: tl.constexpr):
+def _empty_state(TILE: tl.constexpr, DIM: tl.constexpr) -> tuple[tl.tensor, ...]:
     # A finite floor keeps a split that sees no key free of NaN.
     return tl.full((TILE,), -1e30, tl.float32), tl.zeros((TILE,), tl.float32), tl.zeros((TILE, DIM), tl.float32)
 
 
 @triton.jit
-def _accumulate(query, keys, values, token, stored, visible, peak, total, acc, SCALE: tl.constexpr, DIM: tl.constexpr):
+def _accumulate(
+    query: tl.tensor, keys: tl.tensor, values: tl.tensor, token: tl.tensor, stored: tl.tensor, visible: tl.tensor,
+    peak: tl.tensor, total: tl.tensor, acc: tl.tensor,
+    SCALE: tl.constexpr, DIM: tl.constexpr,
+) -> tuple[tl.tensor, ...]:  # fmt: skip
     """One step of online softmax, in base 2, over the cache rows `token`."""
     offset = token[:, None] * DIM + tl.arange(0, DIM)
     key = tl.load(keys + offset, mask=stored[:, None], other=0.0)
@@ -38,7 +42,11 @@ def _accumulate(query, keys, values, token, stored, visible, peak, total, acc, S
 
 
 @triton.jit
-def _store_split(parts, log_sums, at, real, peak, total, acc, DIM: tl.constexpr):
+def _store_split(
+    parts: tl.tensor, log_sums: tl.tensor, at: tl.tensor, real: tl.tensor, peak: tl.tensor, total: tl.tensor,
+    acc: tl.tensor,
+    DIM: tl.constexpr,
+) -> None:  # fmt: skip
     total = tl.maximum(total, 1e-30)
     tl.store(parts + at[:, None] * DIM + tl.arange(0, DIM), acc * (1 / total)[:, None], mask=real[:, None])
     tl.store(log_sums + at, peak + tl.log2(total), mask=real)
@@ -46,44 +54,42 @@ def _store_split(parts, log_sums, at, real, peak, total, acc, DIM: tl.constexpr)
 
 @triton.jit
 def _sparse_decode(
-    queries, keys, values, scores, champions, start, parts, log_sums, capacity,
+    queries: tl.tensor, keys: tl.tensor, values: tl.tensor, scores: tl.tensor, champions: tl.tensor, start: tl.tensor,
+    parts: tl.tensor, log_sums: tl.tensor, capacity: tl.tensor,
     GROUPS: tl.constexpr, HEADS: tl.constexpr, TILE: tl.constexpr, DIM: tl.constexpr, SCALE: tl.constexpr,
-    BLOCK: tl.constexpr, STEP: tl.constexpr, OVERLAP: tl.constexpr,
-    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr, TRIGGER: tl.constexpr,
-):  # fmt: skip
+    BLOCK: tl.constexpr, STEP: tl.constexpr, OVERLAP: tl.constexpr, TOP: tl.constexpr, SLOTS: tl.constexpr,
+    LANES: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
     """One row's KV group on one of its chosen blocks, STEP keys at a time."""
     slot, column = tl.program_id(0), tl.program_id(1)
     head, real = column * HEADS + tl.arange(0, TILE), tl.arange(0, TILE) < HEADS
     position = tl.minimum(tl.load(start).to(tl.int32) + column // GROUPS, capacity - 1)
     query = tl.load(queries + head[:, None] * DIM + tl.arange(0, DIM), mask=real[:, None], other=0.0)
     if OVERLAP:
-        if TRIGGER == 0:
-            gdc_launch_dependents()
+        gdc_launch_dependents()
         gdc_wait()
     blocks = top_blocks(scores, champions, column, position // BLOCK, TOP, SLOTS, LANES, DEPTH)
     block = tl.sum(tl.where(tl.arange(0, SLOTS) == slot, blocks, 0))
     group = (column % GROUPS).to(tl.int64) * capacity * DIM
     peak, total, acc = _empty_state(TILE, DIM)
-    # An unused slot's range is empty. As a loop, the keys and values are fetched together and ahead of their use.
-    # It counts from 0 because Triton 3.8 loses the loads' alignment when the first value comes from top-k.
+    # An unused slot's range is empty. It counts from 0 because Triton 3.8 loses the loads' alignment, and with it
+    # their pipelining, when a loop's first value comes from top-k.
     for done in range(0, tl.where(block < 0, 0, tl.minimum(BLOCK, position + 1 - block * BLOCK)), STEP):
         token = block * BLOCK + done + tl.arange(0, STEP)
         seen = token <= position
         peak, total, acc = _accumulate(
             query, keys + group, values + group, token, seen, seen[None, :], peak, total, acc, SCALE, DIM
         )
-    if OVERLAP:
-        if TRIGGER == 1:
-            gdc_launch_dependents()
     _store_split(parts, log_sums, head * TOP + slot, real, peak, total, acc, DIM)
 
 
 @triton.jit
 def _sparse_prefill(
-    queries, keys, values, blocks, start, out, capacity,
+    queries: tl.tensor, keys: tl.tensor, values: tl.tensor, blocks: tl.tensor, start: tl.tensor, out: tl.tensor,
+    capacity: tl.tensor,
     GROUPS: tl.constexpr, HEADS: tl.constexpr, TILE: tl.constexpr, DIM: tl.constexpr, SCALE: tl.constexpr,
     BLOCK: tl.constexpr, TOP: tl.constexpr, STEP: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """One row's KV group on all of its chosen blocks, STEP keys at a time."""
     column = tl.program_id(0) * GROUPS + tl.program_id(1)
     at = (column * HEADS + tl.arange(0, TILE))[:, None] * DIM + tl.arange(0, DIM)
@@ -104,10 +110,11 @@ def _sparse_prefill(
 
 @triton.jit(do_not_specialize=["rows"])
 def _dense(
-    queries, keys, values, start, parts, log_sums, rows, capacity,
+    queries: tl.tensor, keys: tl.tensor, values: tl.tensor, start: tl.tensor, parts: tl.tensor, log_sums: tl.tensor,
+    rows: tl.tensor, capacity: tl.tensor,
     GROUPS: tl.constexpr, HEADS: tl.constexpr, TILE: tl.constexpr, DIM: tl.constexpr, SCALE: tl.constexpr,
     SPLITS: tl.constexpr, STEP: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """TILE of a KV group's (row, head) pairs on every SPLITS-th run of STEP keys."""
     pair, split = tl.program_id(0) * TILE + tl.arange(0, TILE), tl.program_id(2)
     row, real = pair // HEADS, pair < rows * HEADS
@@ -128,7 +135,10 @@ def _dense(
 
 
 @triton.jit
-def _merge(parts, log_sums, out, SPLITS: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, OVERLAP: tl.constexpr):
+def _merge(
+    parts: tl.tensor, log_sums: tl.tensor, out: tl.tensor,
+    SPLITS: tl.constexpr, SLOTS: tl.constexpr, DIM: tl.constexpr, OVERLAP: tl.constexpr,
+) -> None:  # fmt: skip
     head, split, dim = tl.program_id(0), tl.arange(0, SLOTS), tl.arange(0, DIM)
     if OVERLAP:
         gdc_wait()
@@ -144,19 +154,19 @@ def sparse_attention(
     rows, groups, dim = index_queries.shape
     heads = queries.shape[1] // groups
     shape = (groups, heads, max(16, triton.next_power_of_2(heads)), dim, _scale(dim), sparsity.block)
+    step = min(sparsity.block, 64)
     if rows > DECODE_ROWS:
         blocks, out = choose_blocks(index_queries, cache, start, sparsity), torch.empty_like(queries)
         _sparse_prefill[rows, groups](
             queries, cache.keys, cache.values, blocks, start, out, cache.capacity,
-            *shape, sparsity.top, min(sparsity.block, 64), num_stages=stages(queries),
+            *shape, sparsity.top, step, num_stages=stages(queries),
         )  # fmt: skip
         return out
     splits, overlap = _allocate_splits(queries, sparsity.top), overlaps_launches(queries)
     scores = score_blocks(index_queries, cache, start, sparsity)
     _sparse_decode[sparsity.top, rows * groups](
         queries, cache.keys, cache.values, *scores, start, *splits, cache.capacity,
-        *shape, min(sparsity.block, T["step"]), overlap, **top_constants(scores, sparsity), launch_pdl=overlap,
-        TRIGGER=T["trigger"], num_stages=T["stages"] if queries.itemsize == 2 else 2, num_warps=T["awarps"],
+        *shape, step, overlap, **top_constants(scores, sparsity), launch_pdl=overlap, num_stages=2,
     )  # fmt: skip
     return _merged(*splits, queries)
 
@@ -187,5 +197,8 @@ def _allocate_splits(queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
 def _merged(parts: Tensor, log_sums: Tensor, queries: Tensor) -> Tensor:
     heads, count, dim = parts.shape
     out, overlap = torch.empty_like(queries), overlaps_launches(queries)
-    _merge[(heads,)](parts, log_sums, out, count, triton.next_power_of_2(count), dim, overlap, launch_pdl=overlap, num_warps=T["mwarps"] if count <= 16 else 4)
+    _merge[(heads,)](
+        parts, log_sums, out, count, triton.next_power_of_2(count), dim, overlap,
+        launch_pdl=overlap, num_warps=1 if count <= 16 else 4,
+    )  # fmt: skip
     return out

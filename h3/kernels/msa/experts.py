@@ -12,13 +12,15 @@ OUTPUTS, INPUTS = 2, 1024  # the tile of a weight matrix that a program reads at
 
 
 @triton.jit
-def _activate(gate, up, alpha, limit):
+def _activate(gate: tl.tensor, up: tl.tensor, alpha: tl.tensor, limit: tl.tensor) -> tl.tensor:
     gate = tl.minimum(gate, limit)
     return (tl.minimum(tl.maximum(up, -limit), limit) + 1) * gate * tl.sigmoid(alpha * gate)
 
 
 @triton.jit
-def _swiglu(gate_up, out, alpha, limit, WIDTH: tl.constexpr, TILE: tl.constexpr):
+def _swiglu(
+    gate_up: tl.tensor, out: tl.tensor, alpha: tl.tensor, limit: tl.tensor, WIDTH: tl.constexpr, TILE: tl.constexpr
+) -> None:
     row, channel = tl.program_id(0), tl.program_id(1) * TILE + tl.arange(0, TILE)
     real = channel < WIDTH
     gate = tl.load(gate_up + 2 * row * WIDTH + channel, mask=real).to(tl.float32)
@@ -27,7 +29,10 @@ def _swiglu(gate_up, out, alpha, limit, WIDTH: tl.constexpr, TILE: tl.constexpr)
 
 
 @triton.jit
-def _route(logits, bias, chosen, weights, total, EXPERTS: tl.constexpr, TILE: tl.constexpr, COUNT: tl.constexpr):
+def _route(
+    logits: tl.tensor, bias: tl.tensor, chosen: tl.tensor, weights: tl.tensor, total: tl.tensor,
+    EXPERTS: tl.constexpr, TILE: tl.constexpr, COUNT: tl.constexpr,
+) -> None:  # fmt: skip
     row, expert = tl.program_id(0), tl.arange(0, TILE)
     real = expert < EXPERTS
     score = tl.sigmoid(tl.load(logits + row * EXPERTS + expert, mask=real, other=0.0))
@@ -42,7 +47,9 @@ def _route(logits, bias, chosen, weights, total, EXPERTS: tl.constexpr, TILE: tl
 
 
 @triton.jit
-def _products(matrix, vector, output, real, WIDTH: tl.constexpr, INPUTS: tl.constexpr):
+def _products(
+    matrix: tl.tensor, vector: tl.tensor, output: tl.tensor, real: tl.tensor, WIDTH: tl.constexpr, INPUTS: tl.constexpr
+) -> tl.tensor:
     """The rows `output` of a matrix times a vector, still to be summed over axis 1."""
     acc = tl.zeros((output.shape[0], INPUTS), tl.float32)
     for done in range(0, WIDTH, INPUTS):
@@ -55,9 +62,9 @@ def _products(matrix, vector, output, real, WIDTH: tl.constexpr, INPUTS: tl.cons
 
 @triton.jit
 def _up(
-    x, chosen, gate_up, inner, alpha, limit,
+    x: tl.tensor, chosen: tl.tensor, gate_up: tl.tensor, inner: tl.tensor, alpha: tl.tensor, limit: tl.tensor,
     HIDDEN: tl.constexpr, WIDTH: tl.constexpr, COUNT: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     pair, output = tl.program_id(0), tl.program_id(1) * OUTPUTS + tl.arange(0, OUTPUTS)
     matrix = gate_up + tl.load(chosen + pair).to(tl.int64) * (2 * WIDTH * HIDDEN)
     vector, real = x + pair // COUNT * HIDDEN, output < WIDTH
@@ -68,9 +75,9 @@ def _up(
 
 @triton.jit
 def _down(
-    inner, chosen, weights, down, base, out,
+    inner: tl.tensor, chosen: tl.tensor, weights: tl.tensor, down: tl.tensor, base: tl.tensor, out: tl.tensor,
     HIDDEN: tl.constexpr, WIDTH: tl.constexpr, COUNT: tl.constexpr, OUTPUTS: tl.constexpr, INPUTS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     row, output = tl.program_id(0), tl.program_id(1) * OUTPUTS + tl.arange(0, OUTPUTS)
     real = output < HIDDEN
     acc = tl.load(base + row * HIDDEN + output, mask=real).to(tl.float32)

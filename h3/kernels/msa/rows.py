@@ -9,7 +9,9 @@ from h3.kernels.msa.cache import LayerCache
 
 
 @triton.jit
-def _norm(source, gain, out, eps, WIDTH: tl.constexpr, TILE: tl.constexpr):
+def _norm(
+    source: tl.tensor, gain: tl.tensor, out: tl.tensor, eps: tl.tensor, WIDTH: tl.constexpr, TILE: tl.constexpr
+) -> None:
     channel = tl.arange(0, TILE)
     at, real = tl.program_id(0) * WIDTH + channel, channel < WIDTH
     x = tl.load(source + at, mask=real, other=0.0).to(tl.float32)
@@ -19,9 +21,11 @@ def _norm(source, gain, out, eps, WIDTH: tl.constexpr, TILE: tl.constexpr):
 
 @triton.jit
 def _store(
-    projected, gains, cosines, sines, start, queries, index_queries, keys, index_keys, values, capacity, eps,
+    projected: tl.tensor, gains: tl.tensor, cosines: tl.tensor, sines: tl.tensor, start: tl.tensor, queries: tl.tensor,
+    index_queries: tl.tensor, keys: tl.tensor, index_keys: tl.tensor, values: tl.tensor, capacity: tl.tensor,
+    eps: tl.tensor,
     HEADS: tl.constexpr, INDEX_HEADS: tl.constexpr, GROUPS: tl.constexpr, DIM: tl.constexpr, HALF: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     KEYS: tl.constexpr = HEADS + INDEX_HEADS
     VALUES: tl.constexpr = KEYS + GROUPS + (1 if INDEX_HEADS else 0)
     row, head, dim = tl.program_id(0), tl.program_id(1), tl.arange(0, DIM)

@@ -18,7 +18,6 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
 
 LANES = 128
-T = dict(tma=False, early=True, step=64, stages=3, trigger=0, awarps=4, sstages=3, mwarps=1)
 _LOWEST = tl.constexpr(-(2**63) + 1)
 
 
@@ -38,24 +37,26 @@ def stages(x: Tensor) -> int:
 
 
 @triton.jit
-def _pack(score, block):
+def _pack(score: tl.tensor, block: tl.tensor) -> tl.tensor:
     """A key that orders by score, then by the earlier block, so that no two are equal."""
     bits = score.to(tl.int32, bitcast=True)
     return ((bits ^ ((bits >> 31) & 0x7FFFFFFF)).to(tl.int64) << 32) | tl.cast(0x7FFFFFFF - block, tl.int64)
 
 
 @triton.jit
-def _block_of(key):
+def _block_of(key: tl.tensor) -> tl.tensor:
     return 0x7FFFFFFF - key.to(tl.int32)
 
 
 @triton.jit(do_not_specialize=["columns"])
 def _score(
-    queries, index_keys, start, scores, champions, columns, capacity,
-    GROUPS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr, LOCAL: tl.constexpr,
-    LANES: tl.constexpr, DEPTH: tl.constexpr, TILE: tl.constexpr, OVERLAP: tl.constexpr, TMA: tl.constexpr,
-):  # fmt: skip
-    if OVERLAP:
+    queries: tl.tensor, index_keys: tl.tensor, start: tl.tensor, scores: tl.tensor, champions: tl.tensor,
+    columns: tl.tensor, capacity: tl.tensor,
+    GROUPS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr, LOCAL: tl.constexpr, LANES: tl.constexpr,
+    DEPTH: tl.constexpr, TILE: tl.constexpr, HOPPER: tl.constexpr,
+) -> None:  # fmt: skip
+    """One lane for TILE columns. With HOPPER, `index_keys` is a TMA descriptor, and attention may start early."""
+    if HOPPER:
         gdc_launch_dependents()
     lane = tl.program_id(0)
     column = tl.program_id(1) * TILE + tl.arange(0, TILE)
@@ -68,7 +69,7 @@ def _score(
 
     champion = _pack(tl.full((TILE,), -float("inf"), tl.float32), lane)
     for block in range(lane, last // BLOCK + 1, LANES):
-        if TMA:
+        if HOPPER:
             keys = index_keys.load([block * BLOCK, 0])
         else:
             keys = tl.load(index_keys + block * BLOCK * DIM + token[:, None] * DIM + dim, eviction_policy="evict_first")
@@ -83,8 +84,9 @@ def _score(
 
 @triton.jit
 def top_blocks(
-    scores, champions, column, own, TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr
-):
+    scores: tl.tensor, champions: tl.tensor, column: tl.tensor, own: tl.tensor,
+    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """The best TOP blocks up to block `own`, as a vector of SLOTS with -1 in the unused ones."""
     slot = tl.arange(0, SLOTS)
     chosen = tl.topk(tl.load(champions + column * LANES + tl.arange(0, LANES)), SLOTS)
@@ -107,10 +109,10 @@ def top_blocks(
 
 @triton.jit
 def _choose(
-    scores, champions, start, out, capacity,
-    GROUPS: tl.constexpr, BLOCK: tl.constexpr,
-    TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr,
-):  # fmt: skip
+    scores: tl.tensor, champions: tl.tensor, start: tl.tensor, out: tl.tensor, capacity: tl.tensor,
+    GROUPS: tl.constexpr, BLOCK: tl.constexpr, TOP: tl.constexpr, SLOTS: tl.constexpr, LANES: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
     column, slot = tl.program_id(0), tl.arange(0, SLOTS)
     own = tl.minimum(tl.load(start).to(tl.int32) + column // GROUPS, capacity - 1) // BLOCK
     blocks = top_blocks(scores, champions, column, own, TOP, SLOTS, LANES, DEPTH)
@@ -127,11 +129,12 @@ def score_blocks(index_queries: Tensor, cache: LayerCache, start: Tensor, sparsi
         start.new_empty((columns, lanes), dtype=torch.int64),
     )
     tile = max(16, triton.next_power_of_2(columns)) if rows <= DECODE_ROWS else 64
-    keys = TensorDescriptor.from_tensor(cache.index_keys, [sparsity.block, dim]) if T["tma"] else cache.index_keys
+    hopper = rows <= DECODE_ROWS and overlaps_launches(start)
+    keys = TensorDescriptor.from_tensor(cache.index_keys, [sparsity.block, dim]) if hopper else cache.index_keys
     _score[lanes, triton.cdiv(columns, tile)](
         index_queries, keys, start, *scores, columns, cache.capacity,
-        groups, dim, sparsity.block, sparsity.local, lanes, depth, tile, overlaps_launches(start) and T["early"], T["tma"],
-        num_stages=min(T["sstages"], stages(index_queries)) if rows <= DECODE_ROWS else 2,
+        groups, dim, sparsity.block, sparsity.local, lanes, depth, tile, hopper,
+        num_stages=stages(index_queries) if rows <= DECODE_ROWS else 2,
     )  # fmt: skip
     return scores
 
