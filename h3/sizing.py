@@ -9,7 +9,7 @@ from h3.placement.needs import Needs, Weights
 from h3.recipe import Recipe
 from h3.weights.catalogue import catalogue
 from h3.weights.encodings import stays_packed
-from h3.weights.locate import fused_order
+from h3.weights.locate import fused_order, locate
 
 _EXPANDED_ROWS = 2000  # a structured prompt, which is written only after the plan is made
 _TURBO_RANK = 128
@@ -52,7 +52,13 @@ def _weights(recipe: Recipe, configs: ModelConfigs, item: int) -> Weights:
             stored[-1] += nbytes
             resting[-1] += nbytes if small else count * taken
     lora, rank = _lora_bytes(recipe, config, item)
-    return Weights(tuple(stored), tuple(resting), packed, lora, rank)
+    return Weights(tuple(stored), tuple(resting), packed, lora, rank, _vae_is_packed(configs))
+
+
+def _vae_is_packed(configs: ModelConfigs) -> bool:
+    if configs.random or (source := locate(configs, "vae")).repo:
+        return False
+    return any(entry.dtype in ("I8", "F8_E4M3") for entry in source.entries().values())
 
 
 def _lora_bytes(recipe: Recipe, config: DitConfig, item: int) -> tuple[int, int]:

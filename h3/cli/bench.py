@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from h3.errors import InputError
 
-NAMES = ("forward", "long", "decode", "accuracy", "clip", "attention", "m3", "expansion")
+NAMES = ("forward", "long", "decode", "accuracy", "clip", "memory", "turbo", "attention", "m3", "expansion")
 _CPU_TOO = ("expansion",)
 
 

@@ -74,7 +74,7 @@ class ModelFlags:
     def overrides(self) -> dict[str, Any]:
         """The flags that were given, for `load_settings`."""
         files = {"weights": self.weights or None, "variant": self.variant, "qkv_order": self.qkv_order}
-        tables = {
+        tables: dict[str, dict[str, Any]] = {
             "files": files | {"loras": self.lora_dir},
             "memory": {"max_gpu": self.max_gpu_memory, "max_host": self.max_host_memory},
         }

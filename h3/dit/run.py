@@ -129,7 +129,7 @@ class Run:
 
         def through(up: Layer, down: Layer, rows: slice) -> Tensor:
             residual, slots, eps = Residual(pending.update[rows], pending.gate), self.slots[rows], self.config.norm_eps
-            wide = up(self.kernels.add_norm(x[rows], residual, block.norm2, by, slots, eps, up.takes))
+            wide: Rows = up(self.kernels.add_norm(x[rows], residual, block.norm2, by, slots, eps, up.takes))
             wide = self.kernels.swiglu(wide, down.takes)
             return down(wide)
 
@@ -144,6 +144,7 @@ class Run:
         rows, eps = stream.local, self.config.final_norm_eps
         residual = Residual(pending.update[rows], pending.gate) if pending else None
         h = self.kernels.add_norm(x[rows], residual, self.final_gain, final, self.slots[rows], eps, torch.float32)
+        assert isinstance(h, Tensor)
         return self.world.gather(stream.head(h), stream.counts)
 
 

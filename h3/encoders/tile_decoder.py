@@ -11,20 +11,22 @@ from torch.nn.functional import layer_norm, linear
 
 from h3.attention import batched_attention
 from h3.kernels.block import Kernels, Residual, Rope, Rows
-from h3.weights.tensors import Tensors, upload
+from h3.weights.packed import Weight
+from h3.weights.tensors import Tensors, hold, unpacked, upload
 
 Affine = tuple[Tensor, Tensor]  # weight, bias
+Held = tuple[Weight, Tensor]  # the same, where a quantised weight stays so
 
 
 @dataclass(frozen=True)
 class _Block:
     norm1: Tensor
-    qkv: Affine
-    out: Affine
+    qkv: Held
+    out: Held
     gate1: Tensor  # (1, width)
     norm2: Tensor
-    up: Affine
-    down: Affine
+    up: Held
+    down: Held
     gate2: Tensor
 
 
@@ -37,19 +39,22 @@ class TileDecoder:
         def read(name: str, dtype: torch.dtype = torch.float32) -> Tensor:
             return upload(tensors.read(name), device, dtype)
 
-        def affine(*names: str, dtype: torch.dtype = dtype) -> Affine:
-            weight, bias = (torch.cat([read(f"{name}.{x}", dtype) for name in names]) for x in ("weight", "bias"))
-            return weight, bias
+        def affine(name: str, dtype: torch.dtype = dtype) -> Affine:
+            return read(f"{name}.weight", dtype), read(f"{name}.bias", dtype)
+
+        def held(*names: str) -> Held:
+            weight = hold([tensors.read(f"{name}.weight") for name in names], device, dtype)
+            return weight, torch.cat([read(f"{name}.bias", dtype) for name in names])
 
         def block(prefix: str) -> _Block:
             return _Block(
                 norm1=read(f"{prefix}.norm1.weight"),
-                qkv=affine(*(f"{prefix}.attn.to_{x}" for x in "qkv")),
-                out=affine(f"{prefix}.attn.to_out.0"),
+                qkv=held(*(f"{prefix}.attn.to_{x}" for x in "qkv")),
+                out=held(f"{prefix}.attn.to_out.0"),
                 gate1=read(f"{prefix}.scale1")[None],
                 norm2=read(f"{prefix}.norm2.weight"),
-                up=affine(f"{prefix}.ff.net.0.proj"),
-                down=affine(f"{prefix}.ff.net.2"),
+                up=held(f"{prefix}.ff.net.0.proj"),
+                down=held(f"{prefix}.ff.net.2"),
                 gate2=read(f"{prefix}.scale2")[None],
             )
 
@@ -78,7 +83,7 @@ class TileDecoder:
             qk = torch.empty_like(qkv[:, :2])
             kernels.norm_rope(qkv, None, rope, eps, qk)
             mixed = batched_attention(*(part.unflatten(0, (tiles, -1)) for part in (*qk.unbind(1), qkv[:, 2])))
-            pending = Residual(linear(mixed.reshape(x.shape), *block.out), block.gate1)
+            pending = Residual(_affine(mixed.reshape(x.shape), *block.out), block.gate1)
             wide = _affine(kernels.add_norm(x, pending, block.norm2, None, None, eps, dtype), *block.up)
             pending = Residual(_affine(kernels.swiglu(wide, dtype), *block.down), block.gate2)
         if pending:
@@ -100,6 +105,6 @@ class TileDecoder:
         return Rope.from_angles((2 * math.pi * positions[:, :, None] * frequencies).flatten(1), head_dim)
 
 
-def _affine(x: Rows, weight: Tensor, bias: Tensor) -> Tensor:
+def _affine(x: Rows, weight: Weight, bias: Tensor) -> Tensor:
     assert isinstance(x, Tensor)
-    return linear(x, weight, bias)
+    return linear(x, unpacked(weight, x.dtype), bias)

@@ -1,5 +1,8 @@
 """What torch's allocator has to do with a budget. Its settings are the whole process's."""
 
+import os
+import warnings
+
 import torch
 
 from h3.placement.machine import Machine, host_available
@@ -29,6 +32,11 @@ class Allocator:
         elif self._capped:
             torch.cuda.set_per_process_memory_fraction(1.0, self._device)
         self._capped = enforce
-        if not placement.together and gpus == 1:
-            # Fixed segments strand a third of a full card between activations of different sizes.
-            torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+        # Fixed segments strand much of a full card between activations of different sizes. The user's choice stands.
+        if (
+            not placement.together
+            and gpus == 1
+            and not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & {*os.environ}
+        ):
+            with warnings.catch_warnings(action="ignore"):  # its name changes between versions of torch
+                torch.cuda.memory._set_allocator_settings("expandable_segments:True")

@@ -17,7 +17,7 @@ TILE, TILE_STEP = 256, 192  # the video VAE's, in pixels
 
 _UNPACKING = 200 << 20  # the float32 temporaries of one piece of a quantised weight
 _WORKSPACES = 100 << 20  # cuBLAS's and cuDNN's, and the DiT's layers outside the blocks
-_AUDIO_WEIGHTS = 1_160 << 20  # at the released size, with the products that weight norm leaves behind
+_AUDIO_WEIGHTS = 850 << 20  # at the released size, with the products that weight norm leaves behind
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Needs:
             for frames, height, across in self.media
         ]
         encoder = 4 * 11_000 * width**2 + max(pictures) if pictures else 0
-        return int(max(words, encoder, self.audio_vae + self._sound(self.frames)) + self._scaled(_WORKSPACES))
+        return int(max(words, encoder, self._sound if self.given_rows else 0) + self._scaled(_WORKSPACES))
 
     @property
     def video_decoder(self) -> int:
@@ -132,7 +132,7 @@ class Needs:
         )  # this chunk's tiles, and the last chunk
         picture = self.video_decoder + done + max(working, 3 * frames * 4 * width * height)
         unpacking = 16 * self._decoder_width**2 * self.item + _UNPACKING if self.weights.packed_vae else 0
-        return int(max(picture + unpacking, self.audio_vae + self._sound(self.frames)) + self._scaled(_WORKSPACES))
+        return int(max(picture + unpacking, self._sound) + self._scaled(_WORKSPACES))
 
     def host(self) -> int:
         """For one rank, without the interpreter, its libraries or pinned blocks."""
@@ -157,9 +157,10 @@ class Needs:
         vae = self.parts["vae"]
         return vae.get("decoder_num_attention_heads", 32) * vae.get("decoder_attention_head_dim", 64)
 
-    def _sound(self, frames: int) -> int:
-        samples = 2 * self.geometry.audio_latents(frames) * self.geometry.audio_hop
-        return samples * self.parts["audio_vae"].get("encoder_dim", 64) * 4 * 8
+    @property
+    def _sound(self) -> int:
+        samples = 2 * self.geometry.audio_latents(self.frames) * self.geometry.audio_hop
+        return self.audio_vae + samples * self.parts["audio_vae"].get("encoder_dim", 64) * 4 * 4
 
     def _scaled(self, nbytes: int) -> int:
         """A cost that is known at the released size."""

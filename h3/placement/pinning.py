@@ -22,7 +22,7 @@ def pinned(tree: Tree) -> Tree:
 def _buffer(nbytes: int) -> Tensor:
     nbytes += -nbytes % mmap.PAGESIZE
     owner = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
-    buffer = torch.from_numpy(owner)[-owner.ctypes.data % mmap.PAGESIZE :][:nbytes]  # whole pages, shared with nothing
+    buffer = torch.from_numpy(owner[-owner.ctypes.data % mmap.PAGESIZE :][:nbytes])  # whole pages, shared with nothing
     if torch.cuda.is_initialized():
         runtime = torch.cuda.cudart()
         buffer.zero_()  # all cores fault the pages in; the driver would use one

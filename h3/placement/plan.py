@@ -1,5 +1,6 @@
 """Choose what stays on the GPU, or say why a job cannot fit. No torch."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -15,7 +16,7 @@ CONTEXT = 3 * GIB // 4  # CUDA's own, with the kernels of the libraries that we 
 
 Stage = Literal["encode", "denoise", "decode"]
 
-_PROCESS = 4 * GIB  # the interpreter, torch, CUDA's libraries, staging buffers and the MP4 encoder
+_PROCESS = 5 * GIB  # the interpreter, torch, CUDA's libraries, staging buffers and the MP4 encoder
 _SLACK = 1.15  # gaps between working tensors
 _PINNED_SHARE = 0.6  # of the host's free memory, unless a budget is given: pinned pages are lost to everything else
 _CHUNKS = (1, 2, 4, 8, 14, 28, 56)
@@ -63,7 +64,8 @@ class Placement:
 def place(needs: Needs, machine: Machine, *, context: int = CONTEXT) -> Placement:
     """The least chunking that fits, then as many resident blocks as fit, then as many pinned ones."""
     limits = needs.settings.memory
-    budget = min(filter(None, (machine.gpu_bytes, limits.max_gpu and int(limits.max_gpu * GIB))), default=None)
+    budget = min(filter(None, (machine.gpu_bytes, limits.max_gpu and limits.max_gpu * GIB)), default=None)
+    budget = None if budget is None else math.ceil(budget)
     room = budget - context if budget else float("inf")
     if _least(needs) > room:
         raise DoesNotFit(_advice(needs, int(room), context))
@@ -88,7 +90,7 @@ def place(needs: Needs, machine: Machine, *, context: int = CONTEXT) -> Placemen
         stage: needs.blocks(kept[stage]) + (beside[stage] + vaes if together else working[stage]) for stage in working
     }
     pinned, host = _pin(needs, machine, held)
-    return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget and int(budget), host)
+    return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget, host)
 
 
 def _pin(needs: Needs, machine: Machine, resident: int) -> tuple[int, int]:

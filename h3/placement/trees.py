@@ -11,19 +11,17 @@ Tree = TypeVar("Tree")
 _ALIGNMENT = 512  # as the allocator's own, since libraries choose their kernels by it
 
 
-def map_tensors(tree: Tree, change: Callable[[Tensor], Tensor]) -> Tree:
-    def walk(node: Any) -> Any:
-        if isinstance(node, Tensor):
-            return change(node)
-        if isinstance(node, dict):
-            return {key: walk(value) for key, value in node.items()}
-        if isinstance(node, tuple):
-            return getattr(node, "_make", tuple)(map(walk, node))
-        if is_dataclass(node) and not isinstance(node, type):
-            return replace(node, **{field.name: walk(getattr(node, field.name)) for field in fields(node)})
-        return node
-
-    return walk(tree)
+def map_tensors(tree: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    # Not a nested function: one that calls itself is a cycle, and would hold `change`'s buffer until a collection.
+    if isinstance(tree, Tensor):
+        return change(tree)
+    if isinstance(tree, dict):
+        return {key: map_tensors(value, change) for key, value in tree.items()}
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", tuple)(map_tensors(item, change) for item in tree)
+    if is_dataclass(tree) and not isinstance(tree, type):
+        return replace(tree, **{field.name: map_tensors(getattr(tree, field.name), change) for field in fields(tree)})
+    return tree
 
 
 def flat_bytes(tree: object) -> int:

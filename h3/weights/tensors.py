@@ -1,15 +1,16 @@
 """One part of a model as named tensors, read one at a time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from h3.weights.packed import Packed, Weight
+from h3.weights.packed import Packed, Weight, join
 from h3.weights.wanted import Shapes, Wanted
 
-__all__ = ["Shapes", "Tensors", "Wanted", "move", "unpacked", "upload"]
+__all__ = ["Shapes", "Tensors", "Wanted", "hold", "move", "unpacked", "upload"]
 
 _STAGING_BYTES = 64 << 20
 
@@ -24,6 +25,14 @@ class Tensors(Protocol):
 def upload(source: Weight, device: torch.device, dtype: torch.dtype) -> Tensor:
     """A copy on the device, or `source` itself if it needs neither moving, unpacking nor casting."""
     return unpacked(move(source, device), dtype)
+
+
+def hold(weights: Sequence[Weight], device: torch.device, dtype: torch.dtype) -> Weight:
+    """`weights` stacked, to keep on the device: still packed if that is smaller. `unpacked` opens it for a use."""
+    moved = [move(weight, device) for weight in join(weights)]
+    if len(moved) == 1 and isinstance(moved[0], Packed) and moved[0].is_small(dtype.itemsize):
+        return moved[0]
+    return torch.cat([unpacked(weight, dtype) for weight in moved])
 
 
 def unpacked(weight: Weight, dtype: torch.dtype) -> Tensor:

@@ -1,0 +1,65 @@
+"""One clip through the whole pipeline, with its times and memory beside its plan's."""
+
+import hashlib
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from h3.events import Progress
+from h3.job import plan_job
+from h3.pipeline import Pipeline
+from h3.placement.plan import GIB
+from h3.request import Request
+
+_PLANNED_AS = {"load": "denoise", "prepare": "denoise"}
+
+
+def watched_clip(pipeline: Pipeline, request: Request, *, host: bool = False) -> dict[str, Any]:
+    """With `host`, the process's memory is sampled at the end of every stage and step, which takes a little time."""
+    models = pipeline.models
+    plan = plan_job(request, pipeline.settings, models.configs, models.device, models.dtype).placement
+    peaks: dict[str, int] = {}
+    in_use: dict[str, float] = {}
+    on_host = [0]
+    steps: list[float] = []
+    last = time.perf_counter()
+
+    def watch(progress: Progress) -> None:
+        nonlocal last
+        stage = _PLANNED_AS.get(progress.stage, progress.stage)
+        if progress.done:
+            peaks[stage] = max(peaks.get(stage, 0), torch.cuda.max_memory_allocated())
+        torch.cuda.reset_peak_memory_stats()
+        if progress.stage == "denoise" and progress.done:
+            steps.append(time.perf_counter() - last)
+        if progress.stage == "denoise" or progress.done == progress.total:
+            free, total = torch.cuda.mem_get_info()
+            in_use[stage] = (total - free) / GIB
+            on_host.append(_host_bytes() if host else 0)
+        last = time.perf_counter()
+
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        clip = pipeline.generate(request, output=Path(folder, "clip.mp4"), on_progress=watch)
+        total = time.perf_counter() - start
+    return {
+        "clip": f"{clip.record.width}x{clip.record.height}, {len(clip.frames)} frames, {clip.record.attention}",
+        "plan": plan.summary,
+        "sha256": hashlib.sha256(clip.frames.tobytes() + clip.audio.tobytes()).hexdigest()[:16],
+        "in all, s": total,
+        "stages, s": clip.timings,
+        "steps, s": [round(step, 3) for step in steps],
+        "peak of tensors, GiB": {stage: nbytes / GIB for stage, nbytes in peaks.items()},
+        "estimate, GiB": {stage: nbytes / GIB for stage, nbytes in plan.peaks.items()},
+        "estimate over peak": plan.gpu_bytes / max(peaks.values()),
+        "in use on the card at the end of each stage, GiB": in_use,
+        **({"host beside the page cache, GiB": max(on_host) / GIB} if host else {}),
+    }
+
+
+def _host_bytes() -> int:
+    return sum(mapping.rss for mapping in psutil.Process().memory_maps() if not Path(mapping.path).is_file())
