@@ -27,6 +27,7 @@ class VideoVae:
         self._model = hollow(lambda: AutoencoderKLMiniMaxH3.from_config(config))
         self._kernels, self._device, self._dtype = kernels, device, dtype
         self._decoder: TileDecoder | None = None
+        self.tiles_at_once = _TILES_AT_ONCE
         self._mean, self._std, self._pixel_mean, self._pixel_std = (
             torch.tensor(values, device=device).view(-1, 1, 1, 1)
             for values in (self._model.config.latents_mean, self._model.config.latents_std, _PIXEL_MEAN, _PIXEL_STD)
@@ -91,7 +92,7 @@ class VideoVae:
             ]
         )
         own = tiles[world.shard(len(tiles))]
-        batches = [self._decoder(batch) for batch in own.split(_TILES_AT_ONCE) if len(batch)]
+        batches = [self._decoder(batch) for batch in own.split(self.tiles_at_once) if len(batch)]
         if world.size > 1:
             shape = (0, 3, latents.shape[1] * self._model.temporal_compression_ratio, down.size, across.size)
             pixels = torch.cat([own.new_empty(shape, dtype=self._dtype), *batches])

@@ -1,0 +1,163 @@
+"""Job files, as people save them."""
+
+import csv
+import io
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from h3 import InputError
+from h3.batch import jobfile
+from h3.batch.jobs import read_jobs
+
+FOX, CAT = 'A fox, in "snow"', "Un chat à Zürich"
+EXPECTED = [("a", FOX, 4.5, 7), ("b", CAT, 5, None)]
+A, B = json.dumps({"id": "a", "prompt": FOX, "seconds": 4.5, "seed": 7}), f'{{"id": "b", "prompt": "{CAT}"}}'
+CELL = '"A fox, in ""snow"""'
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("jobs")
+
+
+def read(folder, name, content, **defaults):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_jobs(folder / name, folder / "cache", defaults)
+
+
+@pytest.mark.parametrize("saved", [str, lambda t: "\ufeff" + t.replace("\n", "\r\n"), lambda t: t.replace("\n", "\r")])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("j.jsonl", f"{A}\n{B}"),
+        ("j.jsonl", f'{{"format": 1}}\n\n# shots\n  {A},\n\ufeff{B}  // the last\n\n'),
+        ("j.json", json.dumps([json.loads(A), json.loads(B) | {"seed": None, "notes": "x"}], indent=2)),
+        ("j.txt", f"{A}\n{B}\n"),
+        ("j.csv", f"id,prompt,seconds,seed\na,{CELL},4.5,7\nb,{CAT},,\n"),
+        ("j.CSV", f"Shot list,,,\n\nID, Prompt, Seconds, Seed,\na, {CELL}, 4.5, 7.0,\n,,,,\n# later\nb, {CAT}\n"),
+        ("j.csv", f"sep=;\nid;prompt;seconds;seed;Notes\na;{CELL};4,5;7;x\nb;{CAT};;;\n"),
+        ("j.csv", f",id,prompt,seconds,seed,format\n0,a,{CELL},4.5,7,1\n,id,prompt,seconds,seed,format\n1,b,{CAT},,,1"),
+        ("j.txt", f"id\tprompt\tseconds\tseed\na\t{FOX}\t4.5\t7\nb\t{CAT}\t\t\n"),
+    ],
+)
+def test_every_way_of_saving_gives_the_same_jobs(folder, name, content, saved):
+    jobs = read(folder, name, saved(content))
+    assert [job.error for job in jobs] == [None, None]
+    assert [(job.id, job.request.prompt, job.request.seconds, job.request.seed) for job in jobs] == EXPECTED
+
+
+@pytest.mark.parametrize(("name", "header"), [("p.txt", ""), ("p", "# format: 1\n"), ("p.csv", "prompt\n")])
+def test_one_prompt_a_line(folder, name, header):
+    jobs = read(folder, name, f"{header}{FOX}\n\n# not this\n  #1 fan\u2028of cats \n[Shot 1] A dog\n", steps=4)
+    assert [job.request.prompt for job in jobs] == [FOX, "#1 fan\u2028of cats", "[Shot 1] A dog"]
+    assert [job.line - bool(header) for job in jobs] == [1, 4, 5] and {job.request.steps for job in jobs} == {4}
+
+
+prompts = st.lists(st.text('ab ,;\t"\n#{}[]\\é猫', min_size=1).map(str.strip).filter(bool), min_size=1, max_size=5)
+
+
+@given(prompts, st.sampled_from(",;\t"))
+def test_prompts_survive_csv_and_json(folder, texts, delimiter):
+    rows = [{"prompt": text, "seed": seed} for seed, text in enumerate(texts)]
+    writer = csv.DictWriter(table := io.StringIO(), ["prompt", "seed"], delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(rows)
+    for name, content in (("h.csv", table.getvalue()), ("h.jsonl", "\n".join(map(json.dumps, rows)))):
+        assert [job.request.prompt for job in read(folder, name, content)] == texts
+
+
+@given(st.text('{}[]":,\n# aprompt1', max_size=60), st.sampled_from(["f.jsonl", "f.csv", "f.txt"]))
+def test_any_text_gives_jobs_or_an_input_error(folder, text, name):
+    try:
+        jobs = read(folder, name, ("prompt,id\n" if name == "f.csv" else "") + text)
+    except InputError:
+        return
+    assert all(bool(job.error) != bool(job.request) for job in jobs) and len({job.id for job in jobs}) == len(jobs)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ('{"prompt": "cut off', "Not valid JSON"),
+        ('{"prompt": "x"}, "seed": 3}', "More follows"),
+        ('{\n  "prompt": "x"\n  "references": [\n    {"path": "a"}\n  ]\n}', "line 4, column 3"),
+        ("A bare prompt", "JSON object"),
+        ('{"prompt": "x", "prompt": "y"}', "given twice"),
+        ('{"promt": "x"}', "prompt"),
+        ('{"prompt": "x", "seconds": 99}', "at most 15"),
+        ('{"prompt": "x", "id": "A"}', "taken by line 1"),
+        ('{"prompt": "x", "id": "../up"}', "names a file"),
+        ('{"prompt": "x", "id": 1.10}', "text or a whole number"),
+        (json.dumps({"prompt": "x", "id": "猫" * 70}), "200 bytes"),
+        ('{"prompt": "x", "task": "fl2va"}', "conditions"),
+    ],
+)
+def test_a_bad_object_fails_alone(folder, bad, cause):
+    first, job, last = read(folder, "j.jsonl", f"{A}\n{bad}\n{B}")
+    assert first.request and last.request and (job.line, last.line) == (2, 3 + bad.count("\n"))
+    assert cause in job.error
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [("1,A fox, unquoted", "under no column"), ('1,"Hi" she says', "quote"), ("1.2E+18,x", "seed"), ("1,", "prompt")],
+)
+def test_a_bad_row_fails_alone(folder, bad, cause):
+    first, job, last = read(folder, "j.csv", f'seed,prompt\n1,"two\nlines"\n{bad}\n2,A cat')
+    assert first.request and last.request and (job.line, last.line) == (4, 5) and cause in job.error
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("j.txt", "\n# nothing\n", "holds no jobs"),
+        ("j.csv", "prompt\n", "holds no jobs"),
+        ("j.csv", "id,text\na,b", "no header"),
+        ("j.csv", "prompt,secnds\na,5", "line 1 has the unknown column 'secnds'. Did you mean 'seconds'?"),
+        ("j.csv", "prompt,seed,Seed\na,1,2", "'seed' twice"),
+        ("j.csv", 'prompt,seed\n"a,1\nb,2\n', "quote on line 2"),
+        ("j.txt", "A fox\nCafé".encode("cp1252"), "line 2 is not UTF-8"),
+        ("j.txt", "A fox".encode("utf-16-le"), "not UTF-8"),
+        ("j.txt", "integrated_multimodal_description: A fox\n\noverall_soundscape: Wind", "line 3 is part of"),
+        ("j.xlsx", b"PK", "save it as CSV"),
+        ("j.jsonl", '{"format": 2}\n{"prompt": "x"}', "format 2"),
+        ("j.txt", "# format: 2\nA fox", "format '2'"),
+        ("j.txt", "x\n" * 11, "over 10 jobs"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(folder, name, content, cause, monkeypatch):
+    monkeypatch.setattr(jobfile, "MAX_JOBS", 10)
+    with pytest.raises(InputError, match=f"{name}: .*{re.escape(cause)}"):
+        read(folder, name, content)
+
+
+def test_paths_start_from_the_file(folder):
+    (folder / "in").mkdir()
+    for name in ("in/a.png", "style.safetensors"):
+        (folder / name).touch()
+    table = "prompt,First frame,Ref 1,Ref 2,lora,aspect\nx,in\\a.png,,,style.safetensors:0.5|known,16:09:00\n"
+    first, second = read(folder, "j.csv", table + 'y,,a.png | /b.png,"[{""path"": ""c.mp4"", ""start"": 2}]"')
+    assert first.request.first_frame == folder / "in/a.png" and first.request.aspect == "16:9"
+    assert first.request.loras == (f"{folder}/style.safetensors:0.5", "known")
+    found = [(str(file.path), file.start) for file in second.request.references]
+    assert found == [(f"{folder}/a.png", 0), ("/b.png", 0), (f"{folder}/c.mp4", 2)]
+
+
+def test_a_made_id_outlasts_lines_added_above_it(folder):
+    lines = ['{"prompt": "A fox!", "seconds": 6}', '{"prompt": "A fox!"}', '{"prompt": "A fox!"}']
+    before = [job.id for job in read(folder, "j.jsonl", "\n".join(lines[1:]))]
+    after = [job.id for job in read(folder, "j.jsonl", "\n".join(lines))]
+    assert after[1:] == before and len(set(after)) == 3
+    assert before == ["a-fox-54fa13", "a-fox-54fa13_2"]  # users' folders are named by this, in every release
+
+
+def test_a_request_body_gives_a_job_for_each_output(folder):
+    condition = {"type": "image", "uri": "a.png", "role": "keyframe", "frame_index": 0}
+    body = {"id": "x", "task": "fl2va", "prompt": "A fox", "conditions": [condition], "n": 2, "flow_shift": 8}
+    jobs = read(folder, "body.json", json.dumps(body, indent=2), steps=3)
+    assert [(job.id, job.request.seed, job.request.steps) for job in jobs] == [("x-0", 42, 3), ("x-1", 43, 3)]
+    assert jobs[0].request.first_frame == folder / "a.png" and jobs[0].overrides == {"video_shift": 8}

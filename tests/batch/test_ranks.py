@@ -1,0 +1,99 @@
+"""Batches on several ranks."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+import h3
+from h3.batch.run import Batch, Outcome
+from h3.media import Mp4Writer, read_clip
+from tests.batch.test_run import manifest, write
+from tests.parallel.ranks import DEADLINE, joined, on_ranks, processes
+
+SCRIPT = Path(__file__).parents[2] / "scripts/batch.py"
+
+
+def run(world, folder):
+    return Batch(folder / "jobs.jsonl", folder / "out").run(h3.Pipeline.from_pretrained("demo", world=world))
+
+
+def with_a_stuck_replica(world, folder):
+    """Replica 0 cannot finish a clip until all the other jobs are done."""
+    generate = h3.Pipeline.generate
+
+    def held_up(*args, **options):
+        while world.replica == 0 and sum(entry["state"] == "done" for entry in manifest(folder).values()) < 3:
+            time.sleep(0.05)
+        return generate(*args, **options)
+
+    with patch.object(h3.Pipeline, "generate", held_up):
+        return run(world, folder)
+
+
+def test_a_free_replica_takes_the_next_job(tmp_path):
+    write(tmp_path, *({"id": name} for name in "abcd"), {"id": "e", "first_frame": "gone.png"})
+    assert on_ranks(4, with_a_stuck_replica, tmp_path, ulysses=2) == [Outcome(4, 0, 1, 0)] * 4
+    entries = manifest(tmp_path)
+    assert sum(entries[name]["replica"] for name in "abcd") >= 3 and entries["e"]["state"] == "failed"
+
+
+def killed_while_writing(world, folder):
+    write = Mp4Writer.write
+
+    def last_words(writer, frames):
+        write(writer, frames)
+        if (folder / "out/a.mp4").exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with patch.object(Mp4Writer, "write", last_words):
+        run(world, folder)
+
+
+def test_a_kill_leaves_whole_clips_and_a_rerun_makes_the_rest(tmp_path):
+    write(tmp_path, *({"id": name} for name in "abc"))
+    first, second = processes(2, joined, {"device": "cpu"}, killed_while_writing, tmp_path)
+    assert first.status == -signal.SIGKILL and second.status == 1
+    out = tmp_path / "out"
+    assert [path.name for path in out.glob("*.mp4")] == ["a.mp4"] and list(out.glob(".*.part"))
+    assert [entry["state"] for entry in manifest(tmp_path).values()] == ["done", "running", "pending"]
+
+    ended = []
+    batch = Batch(tmp_path / "jobs.jsonl", out, report=ended.append)
+    assert batch.run(h3.Pipeline.from_pretrained("demo", device="cpu")) == Outcome(2, 1, 0, 0)
+    assert [entry["id"] for entry in ended] == ["c", "b"]
+    assert {path.name for path in out.iterdir()} == {"a.mp4", "b.mp4", "c.mp4", "manifest.json", ".lock"}
+
+
+def test_two_torchrun_nodes_finish_a_batch(tmp_path):
+    write(tmp_path, {"id": "a"}, {"id": "b", "prompt": "A cat"})
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = f"-m torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1 --master-port {port}"
+    script = [SCRIPT, "jobs.jsonl", "--out-dir", "out", "--model", "demo", "--device", "cpu"]
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": str(SCRIPT.parents[1]),
+    }
+    nodes = [
+        subprocess.Popen(
+            [sys.executable, *torchrun.split(), f"--node-rank={node}", *script],
+            cwd=tmp_path,
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for node in range(2)
+    ]
+    try:
+        said = [node.communicate(timeout=DEADLINE)[0] for node in nodes]
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert [node.returncode for node in nodes] == [0, 0] and "2 made" in said[0] and not said[1]
+    assert [len(read_clip(tmp_path / f"out/{name}.mp4")[0]) for name in "ab"] == [22] * 2

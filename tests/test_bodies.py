@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import pytest
+
+from h3 import InputError, MediaFile, Request
+from h3.bodies import is_body, read_body
+from h3.config.presets import load_settings
+from tests.support.samples import picture
+
+BODY = {"task": "t2va", "prompt": "A fox", "target": {"short_edge": 768, "aspect_ratio": "9:16", "duration_seconds": 6}}
+
+
+def keyframe(index, **changes):
+    return {"type": "image", "uri": f"{index}.png", "role": "keyframe", "frame_index": index, **changes}
+
+
+def reference(kind, uri, **changes):
+    return {"type": kind, "uri": uri, "role": "reference", **changes}
+
+
+def read(**changes):
+    return read_body(BODY | changes, Path)
+
+
+@pytest.mark.parametrize(("task", "seconds", "media"), [("t2va", 10, 0), ("fl2va", 8, 1), ("ref2va", 5, 2)])
+def test_minimaxs_examples(task, seconds, media, reference_data):
+    body, asked = json.loads((reference_data / "requests" / f"{task}.json").read_bytes()), []
+    (request,) = read_body(body, lambda uri: asked.append(uri) or Path("local")).requests
+    assert (request.task, request.seconds, request.seed, request.prompt) == (task, seconds, 0, body["prompt"].strip())
+    assert asked == [condition["uri"] for condition in body["conditions"]] and len(asked) == media
+
+
+def test_outputs_take_consecutive_seeds_from_42():
+    expected = Request(prompt="A fox", aspect="9:16", short_edge=768, seconds=6, steps=8)
+    order = read(n=3, num_inference_steps=8, model="anything", guidance_scale=None)
+    assert [dict(r) for r in order.requests] == [dict(expected.replace(seed=seed)) for seed in (42, 43, 44)]
+    assert order.overrides == {}
+    assert is_body(BODY) and not is_body({"prompt": "A fox", "seconds": 5})
+
+
+def test_keyframes_go_by_index_and_references_by_order():
+    (request,) = read(task="fl2va", conditions=[keyframe(-1), keyframe(0)]).requests
+    assert (request.first_frame, request.last_frame) == (Path("0.png"), Path("-1.png"))
+    conditions = [reference("audio", "b.mp4"), reference("video", "a.mp4", start_time_seconds=2)]
+    (request,) = read(task="ref2va", conditions=conditions, reference_resize_mode="match").requests
+    assert request.references == (MediaFile(path="b.mp4", use="sound"), MediaFile(path="a.mp4", start=2))
+    assert request.reference_short_edge == "match"
+
+
+def test_a_reference_sound_gives_the_length_that_is_left_out(tmp_path):
+    picture(64, 64).save(tmp_path / "a.png")
+    with wave.open(str(tmp_path / "b.wav"), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(2 * 8000 * 7))
+    conditions = [reference("image", "a.png"), reference("audio", "b.wav", start_time_seconds=1)]
+    order = read_body({"task": "ref2va", "prompt": "A fox", "conditions": conditions}, tmp_path.joinpath)
+    assert order.requests[0].seconds == 6
+
+
+def test_settings_are_laid_over_the_servers():
+    def settings(preset, **changes):
+        return load_settings(load_settings(preset), **read(**changes).overrides)
+
+    assert settings("fastest") == load_settings("fastest")
+    assert settings("fastest", quality="exact").approximations == []
+    assert settings("exact", quality="high").approximations == ["step cache"]
+    chosen = settings("exact", flow_shift=8, audio_flow_shift=2, output_quality="high", x264_preset="slow")
+    assert (chosen.video_shift, chosen.audio_shift, chosen.mp4.crf, chosen.mp4.preset) == (8, 2, 5, "slow")
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"guidance_scale": 7}, "has no guidance"),
+        ({"fps": 30}, "24 frames"),
+        ({"task": "i2v"}, "task: should be"),
+        ({"task": None}, "task is required"),
+        ({"sed": 1}, "Did you mean 'seed'"),
+        ({"target": {"duration": 5}}, "Did you mean 'duration_seconds'"),
+        ({"target": {"duration_seconds": 16}}, "at most 15"),
+        ({"seconds": "8"}, "disagree: 6 and 8"),
+        ({"n": 11}, "n: should be"),
+        ({"x264_preset": "quick"}, "preset"),
+        ({"imgvid_cond_noise_aug_for_inference": 0.5}, "can only be 0.999"),
+        ({"conditions": [keyframe(0)]}, "t2va takes no conditions"),
+        ({"task": "fl2va"}, "one or more conditions"),
+        ({"task": "fl2va", "conditions": [keyframe(0), keyframe(0)]}, "one of each"),
+        ({"task": "fl2va", "conditions": [keyframe(5)]}, "frame_index"),
+        ({"task": "fl2va", "conditions": [keyframe(0, type="video")]}, "the type image"),
+        ({"task": "ref2va", "conditions": [reference("image", "a", frame_index=0)]}, "no frame_index"),
+        ({"task": "ref2va", "conditions": [reference("image", "a")] * 13}, "at most 12"),
+        ({"task": "ref2va", "conditions": [reference("image", "a")], "prompt": " "}, "prompt"),
+    ],
+)
+def test_a_bad_body_is_refused_before_anything_is_fetched(changes, cause):
+    with pytest.raises(InputError, match=cause):
+        read_body(BODY | changes, lambda uri: pytest.fail("fetched"))
+
+
+def test_bodies_are_read_without_torch():
+    subprocess.run([sys.executable, "-c", "import sys, h3.bodies; sys.exit('torch' in sys.modules)"], check=True)
