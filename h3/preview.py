@@ -39,7 +39,7 @@ class Preview:
         for _ in range(_PATTERNS):
             pattern = _pattern(geometry, generator)
             latents = encode(pattern.mul(255).round().byte().permute(0, 2, 3, 1).contiguous().numpy())
-            small = adaptive_avg_pool2d(pattern, [_DETAIL * side for side in latents.shape[2:]])
+            small = adaptive_avg_pool2d(pattern, (_DETAIL * latents.shape[2], _DETAIL * latents.shape[3]))
             shown = torch.stack([small[span].mean(0) for span in _spans(geometry, latents.shape[1])])
             cells.append(latents.flatten(1).T)
             patches.append(pixel_unshuffle(shown, _DETAIL).transpose(0, 1).flatten(1).T)
@@ -57,7 +57,7 @@ class Preview:
         cells = latents[:, chosen].float().movedim(0, -1)
         pixels = pixel_shuffle((cells @ self.weight.to(cells) + self.bias.to(cells)).movedim(-1, 1), _DETAIL)
         if (shrink := _LONGEST_SIDE / max(pixels.shape[2:])) < 1:
-            pixels = adaptive_avg_pool2d(pixels, [round(side * shrink) for side in pixels.shape[2:]])
+            pixels = adaptive_avg_pool2d(pixels, (round(pixels.shape[2] * shrink), round(pixels.shape[3] * shrink)))
         return pixels.clamp(0, 1).mul(255).round().byte().movedim(1, -1).contiguous().cpu().numpy()
 
 

@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 from h3.errors import InputError
 
-NAMES = ("forward", "long", "decode", "accuracy", "clip", "memory", "turbo", "attention", "m3", "expansion")
-_CPU_TOO = ("expansion",)
+NAMES = ("forward", "long", "decode", "accuracy", "clip", "memory", "turbo", "attention", "m3", "expansion", "serve")
+_CPU_TOO = ("expansion", "serve")
 
 
 def bench(

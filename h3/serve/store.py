@@ -25,6 +25,7 @@ CREATE TABLE jobs (
     wanted TEXT NOT NULL, done TEXT NOT NULL DEFAULT '[]', error TEXT, interruptions INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX jobs_by_state ON jobs (state, number);
+CREATE INDEX jobs_by_end ON jobs (ended);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -114,8 +115,8 @@ class Store:
         return self._jobs(f"{_ACTIVE} ORDER BY number")
 
     def ended(self, limit: int) -> list[Job]:
-        """Newest first."""
-        return self._jobs(f"NOT {_ACTIVE} AND state != 'deleted' ORDER BY number DESC LIMIT ?", limit)
+        """The last to end comes first."""
+        return self._jobs("ended IS NOT NULL AND state != 'deleted' ORDER BY ended DESC LIMIT ?", limit)
 
     def page(self, after: str | None, limit: int, *, newest_first: bool) -> list[Job]:
         beyond, order, edge = ("<", "DESC", 2**62) if newest_first else (">", "ASC", 0)

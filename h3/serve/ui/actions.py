@@ -42,7 +42,7 @@ class Actions:
     def restore(self, draft: dict[str, Any] | None) -> tuple[Any, ...]:
         """The form as this browser left it. The server may have changed since."""
         form = Form(**{name: value for name, value in (draft or {}).items() if name in vars(Form())})
-        catalogue = self._service.catalogue
+        catalogue, form.seconds = self._service.catalogue, form.seconds or Form.seconds
         form.preset = form.preset if form.preset in catalogue.presets else catalogue.preset
         form.loras = {name: scale for name, scale in (form.loras or {}).items() if name in catalogue.loras()}
         return astuple(form)

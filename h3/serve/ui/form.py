@@ -32,6 +32,8 @@ class Form:
 
     def fields(self) -> dict[str, Any]:
         """Files that belong to another mode stay in the form, and out of the request."""
+        if not self.seconds:
+            raise InputError("Give a length in seconds.")
         fields = {
             "prompt": self.prompt or "",
             "seconds": self.seconds,

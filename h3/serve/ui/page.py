@@ -14,7 +14,8 @@ from h3.serve.ui.form import MODES, SHAPES, SHORTEST_SECONDS, Form
 from h3.serve.ui.remote import add_endpoints
 
 _HOUR = 3600
-_QUIET: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden"}
+# Values come unchecked, so that a half-typed number is a line in the plan and not one of Gradio's pop-ups.
+_QUIET: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "preprocess": False}
 
 
 def build_page(service: Service) -> gr.Blocks:
