@@ -1,6 +1,7 @@
 """Time whole forwards of either runner. One block of the same shapes goes first, to compile kernels and plans."""
 
 import statistics
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,6 +93,9 @@ class _Clocked:
     inner: Attention
     spans: list[tuple[torch.cuda.Event, torch.cuda.Event]]
     name = "clocked"
+
+    def mode(self, *, step: int, layer: int) -> Hashable:
+        return self.inner.mode(step=step, layer=layer)
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
