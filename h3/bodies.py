@@ -41,7 +41,7 @@ class _Condition(Checked):
     type: Literal["image", "video", "video_audio", "audio"]
     uri: str = Field(min_length=1, repr=False)
     role: Literal["keyframe", "reference"]
-    frame_index: Literal[0, -1] | None = None
+    frame_index: int | None = Field(None, ge=-1, le=0)
     start_time_seconds: float = Field(0, ge=0)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -77,11 +78,12 @@ def _given_id(written: object) -> str | None:
 def _made_id(order: Order, row: Row, repeats: Counter[str]) -> str:
     """From what the job says and not where it stands, so that adding a line above it does not rename its clip."""
     request = order.requests[0]
-    words = re.findall(r"[^\W_]+", re.sub(r"^\w+_\w+:\s*(\[Shot 1\])?", "", request.prompt).lower())
+    prompt = " ".join(unicodedata.normalize("NFKC", request.prompt).split())
+    words = re.findall(r"[^\W_]+", re.sub(r"^\w+_\w+:\s*(\[Shot 1\])?", "", prompt).lower())
     # Files go by their bare names, so that the folder can move.
-    fields = {name: value for name, value in request if name in row.fields and name != "loras"}
-    fields["loras"] = row.fields.get("loras")
-    said = json.dumps(row.fields if is_body(row.fields) else fields, sort_keys=True, default=_bare_name)
+    given = request.model_fields_set if is_body(row.fields) else row.fields
+    fields = {name: value for name, value in request if name in given and value != Request.model_fields[name].default}
+    said = json.dumps(fields | {"prompt": prompt, "loras": row.fields.get("loras")}, sort_keys=True, default=_bare_name)
     name = f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{hashlib.sha256(said.encode()).hexdigest()[:6]}"
     repeats[name] += 1
     return name if repeats[name] == 1 else f"{name}_{repeats[name]}"

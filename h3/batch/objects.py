@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from h3.batch.rows import Row, field_name, is_remark, unique
 from h3.errors import InputError, one_line
 
-_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//).*)*")  # a byte-order mark, where files were joined
+_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*")  # a byte-order mark, where files were joined
 
 
 def read_objects(text: str) -> Iterator[Row]:

@@ -8,10 +8,10 @@ from typing import Any
 from h3.errors import InputError
 
 FORMAT = 1
-COMMENT = re.compile(r"\s*(#+|//)(\s|$)")  # not "#1 fan", which is a prompt
+COMMENT = re.compile(r"\s*((#+|//)(\s|$)|```\w*$)")  # or a Markdown fence; not "#1 fan", which is a prompt
 
 _ALIASES = {"ref": "references", "refs": "references", "reference": "references", "lora": "loras"}
-_REMARKS = ("note", "notes", "comment", "comments")
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks")
 
 
 @dataclass(frozen=True)

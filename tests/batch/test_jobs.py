@@ -36,7 +36,7 @@ def read(folder, name, content, **defaults):
         ("j.jsonl", f"{A}\n{B}"),
         ("j.jsonl", f'{{"format": 1}}\n\n# shots\n  {A},\n\ufeff{B}  // the last\n\n'),
         ("j.json", json.dumps([json.loads(A), json.loads(B) | {"seed": None, "notes": "x"}], indent=2)),
-        ("j.txt", f"{A}\n{B}\n"),
+        ("j.txt", f"```json\n{A}\n{B}\n```"),
         ("j.csv", f"id,prompt,seconds,seed\na,{CELL},4.5,7\nb,{CAT},,\n"),
         ("j.CSV", f"Shot list,,,\n\nID, Prompt, Seconds, Seed,\na, {CELL}, 4.5, 7.0,\n,,,,\n# later\nb, {CAT}\n"),
         ("j.csv", f"sep=;\nid;prompt;seconds;seed;Notes\na;{CELL};4,5;7;x\nb;{CAT};;;\n"),
@@ -153,6 +153,14 @@ def test_a_made_id_outlasts_lines_added_above_it(folder):
     after = [job.id for job in read(folder, "j.jsonl", "\n".join(lines))]
     assert after[1:] == before and len(set(after)) == 3
     assert before == ["a-fox-54fa13", "a-fox-54fa13_2"]  # users' folders are named by this, in every release
+
+
+def test_a_made_id_does_not_depend_on_how_the_job_was_typed(folder):
+    def made_id(prompt, seconds):
+        body = {"task": "t2va", "prompt": prompt, "target": {"duration_seconds": seconds}}
+        return read(folder, "j.json", json.dumps(body))[0].id
+
+    assert made_id("Un café", 8) == made_id("Un\xa0cafe\u0301", 8.0) != made_id("Un café", 9)
 
 
 def test_a_request_body_gives_a_job_for_each_output(folder):
