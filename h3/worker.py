@@ -168,7 +168,7 @@ def explain(error: Exception) -> str:
     if re.search("out of memory|allocate memory|ALLOC_FAILED", str(error), re.IGNORECASE) or isinstance(
         error, MemoryError
     ):
-        return f"Out of memory. Try a shorter clip, a smaller size or fewer references. ({one_line(error):.160})"
+        return "Out of memory. Try a shorter clip, a smaller size or fewer references."
     return one_line(error) if isinstance(error, H3Error) else f"{type(error).__name__}: {one_line(error)}"
 
 

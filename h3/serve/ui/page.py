@@ -67,14 +67,13 @@ def _prompt_parts(service: Service) -> dict[str, Any]:
 def _setting_parts(service: Service) -> dict[str, Any]:
     catalogue, geometry = service.catalogue, service.catalogue.geometry
     shapes = [(shape.title(), shape) for shape in SHAPES]
+    presets = [(f"{name} · {catalogue.settings(name).steps} steps", name) for name in catalogue.presets]
     parts = {
         "seconds": gr.Slider(SHORTEST_SECONDS, MAX_SECONDS, 5, step=0.5, label="Length in seconds", buttons=[]),
         "aspect": gr.Radio(shapes, value="auto", label="Shape", elem_id="shape"),
     }
     with gr.Row():
-        parts["preset"] = gr.Dropdown(
-            catalogue.presets, value=catalogue.preset, label="Preset", filterable=False, min_width=130
-        )
+        parts["preset"] = gr.Dropdown(presets, value=catalogue.preset, label="Preset", filterable=False, min_width=180)
         parts["takes"] = gr.Dropdown(range(1, MAX_TAKES + 1), value=1, label="Takes", filterable=False, min_width=70)
         parts["seed"] = _line("Seed", "random")
     parts["loras"] = _widget("loras", {})

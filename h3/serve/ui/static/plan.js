@@ -14,7 +14,7 @@ function figures(p) {
     figure(`${p.width}×${p.height}`, rows),
     figure(`${p.seconds.toFixed(2)} s`, `${p.frames} frames`),
     time,
-    p.memory && figure(size(p.memory.bytes), p.memory.gpu ? "GPU memory" : "memory", p.memory.gpu && p.memory.how));
+    p.memory && figure(size(p.memory.bytes), p.memory.gpu ? "GPU memory" : "of tensors", p.memory.gpu && p.memory.how));
 }
 
 export function mount({ element, props, trigger, watch }) {
