@@ -17,6 +17,7 @@ from h3.layout import Layout
 log = logging.getLogger(__name__)
 
 _OWN = {"hopper": own.hopper_kernels, "triton": own.triton_kernels}
+_DATA_CENTRE = (9, 10, 11)  # cuDNN in bf16 beats the portable kernel in 8 bits, as measured on an H200
 _LIBRARIES = {"flash": library.flash, "cudnn": library.cudnn, "cudnn-fp8": cudnn_fp8, "sdpa": library.sdpa}
 
 
@@ -52,7 +53,8 @@ def choose_dense(settings: AttentionSettings, target: Target) -> Dense:
     if kernels.bits == 8:
         with suppress(InputError):
             return cudnn_fp8(target)
-        return kernels.dense()
+        if target.capability[0] not in _DATA_CENTRE:
+            return kernels.dense()
     with suppress(InputError):
         return library.cudnn(target) if target.capability >= (9, 0) else library.flash(target)
     return library.sdpa(target)

@@ -60,7 +60,8 @@ def test_auto_is_exact_on_a_cpu_and_says_what_it_chose(head_dim, caplog):
         ((9, 0), 16, 20, torch.bfloat16, "sdpa"),
         ((9, 0), 16, 128, torch.float32, "sdpa"),
         ((10, 0), 16, 128, torch.bfloat16, "cudnn"),
-        ((10, 0), 8, 128, torch.bfloat16, "triton 8-bit"),
+        ((10, 0), 8, 128, torch.bfloat16, "cudnn"),
+        ((12, 0), 8, 128, torch.bfloat16, "triton 8-bit"),
         ((8, 9), 8, 128, torch.bfloat16, "triton 8-bit"),
         ((8, 0), 8, 128, torch.bfloat16, "torch's FlashAttention 2"),
         ((0, 0), 8, 24, torch.float32, "torch 8-bit"),
@@ -140,6 +141,8 @@ def test_first_steps_first_layers_and_rows_that_are_not_video_are_dense(extras):
     assert attention.name == "sparse torch from step 3, else sdpa"
     assert relative_error(attention(*operands, step=1, layer=1), dense) < 1e-5
     assert relative_error(attention(*operands, step=2, layer=0), dense) < 1e-5
+    modes = [attention.mode(step=step, layer=layer) for step, layer in [(1, 1), (2, 0), (2, 1), (7, 3)]]
+    assert modes[0] == modes[1] != modes[2] == modes[3]
     sparse = attention(*operands, step=2, layer=1)
     assert relative_error(sparse[:128], dense[:128]) < 1e-5
     assert relative_error(sparse[128:], dense[128:]) > 0.5

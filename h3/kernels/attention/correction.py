@@ -42,14 +42,15 @@ def _correct(
     top, total = tl.load(log_sums + head * rows + row, row < rows, 0.0), tl.full((64,), 1.0, tl.float32)
     if key_mean is not None:
         top += tl.sum(queries.to(tl.float32) * tl.load(key_mean + head * DIM + tl.arange(0, DIM))[None, :], 1) * scale
+    log_last = tl.log2(((rows - 1) % 64 + 1).to(tl.float32))
     for start in range(0, blocks, 64):
         block = start + tl.arange(0, 64)
         means_at = row_offsets(head * blocks + block, 0, 1, DIM)
         keys = tl.load(k_means + means_at, block[:, None] < blocks, 0.0)
         values = tl.load(v_means + means_at, block[:, None] < blocks, 0.0)
-        copies = tl.log2(tl.minimum(tl.maximum(rows - block * 64, 1), 64).to(tl.float32))
-        bias = tl.where(tl.load(kept + block, block < blocks, True), float("-inf"), copies)
+        log_copies = tl.where(block == blocks - 1, log_last, 6.0)
+        bias = tl.where(tl.load(kept + block, block < blocks, True), float("-inf"), log_copies)
         logits = tl.dot(queries, tl.trans(keys)) * scale + bias[None, :]
-        weights, decay, top, total = advance_softmax(logits, top, total)
+        weights, decay, top, total = advance_softmax(logits, tl.full((64,), 1.0, tl.float32), top, total)
         result = tl.dot(weights.to(values.dtype), values, result * decay)
     tl.store(out + at, result / total[:, None], real)

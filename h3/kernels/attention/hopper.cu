@@ -1,11 +1,10 @@
 // Dense and block-sparse attention for Hopper, in bf16 or in INT8 (Q K) and FP8 (P V), for a head size of 128.
 //
 // A CTA owns one query block of one head. One producer thread copies tiles of K and V into a ring in shared memory.
-// Each consumer warpgroup keeps 64 query rows in registers; two take turns on the tensor cores, so that one's softmax
-// runs under the other's products. Tiles run from last to first, so that only the first can be ragged.
+// Each consumer warpgroup keeps 64 query rows in registers; two take turns, so that one's softmax runs under the
+// other's products. Tiles run from last to first, so that only the first can be ragged.
 //
-// hopper.py defines BITS, CONSUMERS, TILE_BLOCKS (key blocks in a tile), SLOTS (tiles in the ring) and CLUSTER
-// (CTAs that share each copy, which must then be dense).
+// The capital constants that are not defined here are the fields of `Variant` in hopper.py.
 #include "hopper_rows.cuh"
 
 constexpr int BLOCK_BYTES = 64 * DIM * BITS / 8;
@@ -20,7 +19,7 @@ struct Shared {
 #endif
   u64 full[SLOTS], empty[SLOTS];
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES);
+static_assert(sizeof(Shared) <= SHARED_BYTES && SLOTS >= 4 && (BITS == 16 || CLUSTER == 1));
 
 #if BITS == 8
 using Source = const char*;  // blocks that are already laid out as the tensor cores read them
@@ -73,8 +72,8 @@ INLINE void produce(Shared& shared, const Source& k, const Source& v, const Job&
       if (b % CLUSTER != blockIdx.x % CLUSTER) continue;
 #if BITS == 8
       const i64 block = i64(head) * ((job.rows + 63) / 64) + blocks[b];
-      copy_bytes<CLUSTER>(tile + b * BLOCK_BYTES, source + block * BLOCK_BYTES, BLOCK_BYTES, full);
-      if (with_scales) copy_bytes<CLUSTER>(offset_of(shared.k_scales[at.slot][b]), job.k_scales + 4 * block, 16, full);
+      copy_bytes(tile + b * BLOCK_BYTES, source + block * BLOCK_BYTES, BLOCK_BYTES, full);
+      if (with_scales) copy_bytes(offset_of(shared.k_scales[at.slot][b]), job.k_scales + 4 * block, 16, full);
 #else
       UNROLL for (int panel = 0; panel < 2; ++panel)
         copy_box<CLUSTER>(tile + (panel * TILE_BLOCKS + b) * 8192, source, head * DIM + panel * 64, blocks[b] * 64, full);
@@ -93,11 +92,11 @@ INLINE void produce(Shared& shared, const Source& k, const Source& v, const Job&
   copy(v, false, blocks);
 }
 
-#if BITS == 8
-// The FP8 tensor cores cut their running sum to 13 bits, which over 100,000 keys would lose several percent.
+// The FP8 tensor cores cut their running sum to some 13 bits, too few for 100,000 keys.
 // So it is moved into an fp32 bank in shared memory every BANK_TILES tiles.
-constexpr int BANK_TILES = 2048 / (64 * TILE_BLOCKS) * BANKING;
+constexpr int BANK_TILES = 4096 / (64 * TILE_BLOCKS);
 
+#if BITS == 8
 struct Bank {
   float4* mine;
 
@@ -138,8 +137,8 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
     return at.slot;
   };
   const auto release = [&](u32 slot) { barrier_arrive_all<CLUSTER>(offset_of(shared.empty + slot), lane); };
-  const auto start_scores = [&](u32 slot) {
-    rows.start_scores(tiles_16 + slot * (TILE_BYTES / 16));
+  const auto tile_16 = [&](u32 slot) { return tiles_16 + slot * (TILE_BYTES / 16); };
+  const auto load_scales = [&](u32 slot) {
     UNROLL for (int b = 0; b < TILE_BLOCKS; ++b)
       UNROLL for (int row = 0; row < 2; ++row) {
         rows.scale[b][row] = rows.q_scale[row];
@@ -149,10 +148,10 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
       }
   };
   const auto wait_turn = [&] {
-    if constexpr (CONSUMERS == 2 && TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory");
+    if constexpr (CONSUMERS == 2) asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory");
   };
   const auto pass_turn = [&] {
-    if constexpr (CONSUMERS == 2 && TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
+    if constexpr (CONSUMERS == 2) asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
   };
 #if BITS == 8
   Bank bank{shared.banked[0] + threadIdx.x - 128};
@@ -160,57 +159,57 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
 #endif
 
   if (consumer == 1) pass_turn();
-  u32 slot = acquire();
-  start_scores(slot);
+  u32 k_slot = acquire();
+  rows.start_scores(tile_16(k_slot));
+  load_scales(k_slot);
   mma_wait<0>(), pin(rows.scores);
   rows.weigh_safely(ragged);
-  release(slot);
   rows.shrink_weights();
   rows.pack();
-  slot = acquire();
+  u32 next_slot = acquire();
 
-  _Pragma("unroll 1") for (int left = keys.tiles() - 1; left > 0; --left) {
-    UNROLL for (int row = 0; row < 2; ++row) rows.sum[row] += rows.tile_sum[row];
-    const u32 k_slot = slot;
-#if EARLY_V
-    const u32 v_slot = acquire();
-#endif
-    wait_turn();
-    start_scores(k_slot);
-#if !EARLY_V
-    const u32 v_slot = acquire();
-#endif
-    if (TURNS == 2) pass_turn();
-    rows.start_values(tiles_16 + v_slot * (TILE_BYTES / 16));
-    if (TURNS == 1) pass_turn();
-    mma_wait<1>(), pin(rows.scores);
-    if (TURNS == 3) pass_turn();
-    rows.weigh<0, SPLIT>();
-    if (SPLIT) {
-      // The wait is a loop, which keeps the compiler from hoisting the wait for P V above these weights.
-      pin(rows.tile_sum);
-      slot = acquire();
-    }
-    mma_wait<0>(), pin(rows.out), pin(rows.packed);
-    release(v_slot);
-    rows.weigh<SPLIT, SCORES>();
-    rows.pack();
-    pin(rows.packed);
-    if (__builtin_expect(rows.warp_passes(CEILING), 0)) {
-      if (__builtin_expect(rows.warp_passes(OVERFLOWED), 0)) {
+  _Pragma("unroll 1") for (int left = keys.tiles() - 1; left > 0;) {
+    // What is rare stays outside this loop, so that it runs straight through.
+    bool too_large;
+    _Pragma("unroll 1") do {
+      if (TURN_FROM_SCORES) wait_turn();
+      rows.start_scores(tile_16(next_slot));
+      const u32 v_slot = acquire();
+      rows.start_values(tile_16(v_slot));
+      release(k_slot);
+      k_slot = next_slot;
+      load_scales(k_slot);
+      UNROLL for (int row = 0; row < 2; ++row) rows.sum[row] += rows.tile_sum[row];
+      if (SPLIT == 0) next_slot = acquire();
+      if (!TURN_FROM_SCORES) wait_turn();
+      mma_wait<1>(), pin(rows.scores);
+      rows.weigh<0, SPLIT>();
+      if (SPLIT > 0) {
+        // This wait is a loop, which keeps the assembler from hoisting the wait for P V above those weights.
+        pin(rows.tile_sum);
+        next_slot = acquire();
+      }
+      pass_turn();
+      mma_wait<0>(), pin(rows.out), pin(rows.packed);
+      release(v_slot);
+      rows.weigh<SPLIT, SCORES>();
+      rows.pack();
+      pin(rows.packed);
+      too_large = rows.warp_passes(CEILING);
+    } while (((BITS == 8 ? --left & (BANK_TILES - 1) : --left) != 0) & !too_large);
+    if (too_large) {
+      if (rows.warp_passes(OVERFLOWED)) {
         rows.redo_scores(shared.tiles[k_slot]);
         rows.weigh_safely(64 * TILE_BLOCKS);
       }
       rows.shrink_weights();
       rows.pack();
     }
-    release(k_slot);
 #if BITS == 8
-    if (left % BANK_TILES == 0) bank.withdraw(rows), bank.deposit(rows);
+    if (left > 0 && left % BANK_TILES == 0) bank.withdraw(rows), bank.deposit(rows);
 #endif
-    if (!SPLIT) slot = acquire();
   }
-  rows.start_values(tiles_16 + slot * (TILE_BYTES / 16));
+  rows.start_values(tile_16(next_slot));
   mma_wait<0>(), pin(rows.out);
 
   float inverse[2];

@@ -17,17 +17,15 @@ HEAD_DIM = 128
 
 @dataclass(frozen=True)
 class Variant:
-    """The compile-time constants that hopper.cu describes."""
+    """The compile-time constants of hopper.cu."""
 
     bits: int
-    consumers: int
-    tile_blocks: int
-    slots: int
-    cluster: int = 1
-    turns: int = 1
-    split: int = 0
-    early_v: int = 0
-    banking: int = 2
+    consumers: int  # warpgroups of 64 query rows
+    tile_blocks: int  # key blocks in a tile
+    slots: int  # tiles in the ring, at least 4
+    split: int  # a thread's weights that are computed under the last tile's P V; a consumer's turn ends with them
+    turn_from_scores: int = 0  # 1 if the turn starts with Q K, 0 if with the weights
+    cluster: int = 1  # CTAs that share each copy, which must then be dense
 
     @property
     def shared_bytes(self) -> int:
@@ -40,14 +38,14 @@ class Variant:
         return nvrtc.compile_cubin(Path(__file__).with_suffix(".cu"), "sm_90a", defines)
 
 
-# By bits and rows in a sparse query block (None for dense).
+# By bits and rows in a sparse query block (None for dense). Tuned on an H200.
 VARIANTS = {
-    (16, None): Variant(16, consumers=2, tile_blocks=2, slots=6, cluster=2),
-    (16, 128): Variant(16, consumers=2, tile_blocks=2, slots=6),
-    (16, 64): Variant(16, consumers=1, tile_blocks=1, slots=7),
-    (8, None): Variant(8, consumers=2, tile_blocks=2, slots=8, cluster=2),
-    (8, 128): Variant(8, consumers=2, tile_blocks=2, slots=8),
-    (8, 64): Variant(8, consumers=1, tile_blocks=2, slots=5),
+    (16, None): Variant(16, consumers=2, tile_blocks=2, slots=6, split=48, cluster=2),
+    (16, 128): Variant(16, consumers=2, tile_blocks=2, slots=7, split=48),
+    (16, 64): Variant(16, consumers=1, tile_blocks=1, slots=7, split=32),
+    (8, None): Variant(8, consumers=2, tile_blocks=2, slots=8, split=48),
+    (8, 128): Variant(8, consumers=2, tile_blocks=2, slots=8, split=8, turn_from_scores=1),
+    (8, 64): Variant(8, consumers=1, tile_blocks=2, slots=5, split=0),
 }
 
 

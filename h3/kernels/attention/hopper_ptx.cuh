@@ -63,15 +63,9 @@ INLINE void copy_box(u32 to, const TensorMap& map, int column, int row, u32 barr
                  ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(short((1 << CTAS) - 1)) : "memory");
 }
 
-template <int CTAS>
 INLINE void copy_bytes(u32 to, const void* from, u32 bytes, u32 barrier) {
-  if constexpr (CTAS == 1)
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
-  else
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1], %2, [%3], %4;"
-                 ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"(short((1 << CTAS) - 1)) : "memory");
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
 }
 
 // Warpgroup matrix products: D (64 x N, registers) = A (64 x 32 bytes, registers) B (shared memory) [+ D].

@@ -18,16 +18,19 @@ def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: i
     width = 0 if indices is None else indices.shape[2]
     _attend[count_blocks(rows, query_block), heads](
         q, k, v, out, log_sums, counts, indices, k_scales, channels, rows, width, log2_scale(dim),
-        DIM=dim, QUERY_BLOCK=query_block, num_warps=query_block // 16, num_stages=2 if bits == 16 else 3,
+        DIM=dim, QUERY_BLOCK=query_block, num_warps=query_block // 16, num_stages=3,
     )  # fmt: skip
     return Attended(out, log_sums, None if channels is None else channels[:, 0])
 
 
 @triton.jit
-def advance_softmax(logits: tl.tensor, top: tl.tensor, total: tl.tensor) -> tuple[tl.tensor, ...]:
-    """One step of online softmax in base 2: the weights, what earlier ones shrink by, the new maximum and sum."""
-    new_top = tl.maximum(top, tl.max(logits, 1))
-    weights, decay = tl.exp2(logits - new_top[:, None]), tl.exp2(top - new_top)
+def advance_softmax(scores: tl.tensor, scale: tl.tensor, top: tl.tensor, total: tl.tensor) -> tuple[tl.tensor, ...]:
+    """One step of online softmax in base 2: the weights, what earlier ones shrink by, the new maximum and sum.
+
+    `scale` is positive, one for each row, and turns a score into a logit.
+    """
+    new_top = tl.maximum(top, tl.max(scores, 1) * scale)
+    weights, decay = tl.exp2(scores * scale[:, None] - new_top[:, None]), tl.exp2(top - new_top)
     return weights, decay[:, None], new_top, total * decay + tl.sum(weights, 1)
 
 
@@ -52,15 +55,18 @@ def _add_block(
         at = head.to(tl.int64) * tl.cdiv(rows, 64) + block
         keys = tl.load(k + at * 64 * DIM + key[None, :] * DIM + channel[:, None])
         values = tl.load(v + at * 64 * DIM + key[:, None] + channel[None, :] * 64)
-        logits = tl.dot(queries, keys).to(tl.float32) * scale * tl.load(k_scales + at * 4 + key // 4 % 4)[None, :]
+        steps = tl.zeros((64,), tl.float32)
+        for group in tl.static_range(4):
+            steps = tl.where(key // 4 % 4 == group, tl.load(k_scales + at * 4 + group), steps)
+        scores = tl.dot(queries, keys).to(tl.float32) * steps[None, :]
     else:
         at = row_offsets(block * 64 + key, head, tl.num_programs(1), DIM)
         keys = tl.load(k + at, real[:, None], 0.0) if LAST else tl.load(k + at)
         values = tl.load(v + at, real[:, None], 0.0) if LAST else tl.load(v + at)
-        logits = tl.dot(queries, tl.trans(keys)) * scale
+        scores = tl.dot(queries, tl.trans(keys))
     if LAST:
-        logits = tl.where(real[None, :], logits, float("-inf"))
-    weights, decay, top, total = advance_softmax(logits, top, total)
+        scores = tl.where(real[None, :], scores, float("-inf"))
+    weights, decay, top, total = advance_softmax(scores, scale, top, total)
     if k_scales is not None:
         # Summed outside the FP8 tensor cores, whose own running sum has only 13 bits.
         result = tl.fma(result, decay, tl.dot((weights * 448).to(tl.float8e4nv), values))
@@ -89,11 +95,12 @@ def _attend(
     head, row = tl.program_id(1), tl.program_id(0) * QUERY_BLOCK + tl.arange(0, QUERY_BLOCK)
     at = row_offsets(row, head, tl.num_programs(1), DIM)
     queries = tl.load(q + at, row[:, None] < rows, 0.0)
+    scale = tl.zeros((QUERY_BLOCK,), tl.float32) + scale
     if k_scales is not None:
         queries = queries.to(tl.float32)
-        step = tl.maximum(tl.max(tl.abs(queries), 1), 1e-12)[:, None] / 127
-        scale *= step + tl.sum(queries * 0.0, 1)[:, None]  # NaN if the row is not finite, which integers would hide
-        queries = to_int8(queries / step)
+        step = tl.maximum(tl.max(tl.abs(queries), 1), 1e-12) / 127
+        scale *= step + tl.sum(queries * 0.0, 1)  # NaN if the row is not finite, which integers would hide
+        queries = to_int8(queries / step[:, None])
     count = tl.cdiv(rows, 64)
     if counts is not None:
         entry = head.to(tl.int64) * tl.num_programs(0) + tl.program_id(0)

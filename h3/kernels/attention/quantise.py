@@ -13,7 +13,7 @@ from torch import Tensor
 
 from h3.kernels.attention.blocks import KEY_BLOCK, count_blocks
 
-_CHUNK = 1024  # rows that one program sums; fixed, so that the order of a sum does not depend on the number of heads
+_CHUNK = 256  # rows that one program sums; fixed, so that the order of a sum does not depend on the number of heads
 
 
 class Quantised(NamedTuple):
@@ -30,7 +30,7 @@ def measure_channels(k: Tensor, v: Tensor) -> Tensor:
     partial = k.new_empty(heads, chunks, 3, dim, dtype=torch.float32)
     channels = k.new_empty(heads, 3, dim, dtype=torch.float32)
     _measure[heads, chunks](k, v, partial, rows, DIM=dim, CHUNK=_CHUNK)
-    _combine[(heads,)](partial, channels, rows, chunks, DIM=dim)
+    _combine[heads, dim // 32](partial, channels, rows, chunks, DIM=dim)
     return channels
 
 
@@ -46,7 +46,9 @@ def quantise(k: Tensor, v: Tensor, *, swizzled: bool = False) -> Quantised:
     )
     options = {"DIM": dim, "SWIZZLED": swizzled}
     _round_keys[heads, blocks, 4](k, small.k, small.k_scales, small.channels, rows, num_warps=1, **options)
-    _round_values[heads, blocks](v, small.v, small.channels, rows, **options)
+    sums = k.new_empty(heads, blocks, dim, dtype=torch.float32)
+    _round_values[heads, blocks](v, small.v, sums, small.channels, rows, **options)
+    _recentre[heads, dim // 32](sums, small.channels, rows, DIM=dim)
     return small
 
 
@@ -75,13 +77,10 @@ def _measure(
     k: tl.tensor, v: tl.tensor, partial: tl.tensor, rows: tl.tensor, DIM: tl.constexpr, CHUNK: tl.constexpr
 ) -> None:
     head, chunk = tl.program_id(0), tl.program_id(1)
-    k_sum, v_sum, v_top = (
-        tl.zeros((32, DIM), tl.float32),
-        tl.zeros((32, DIM), tl.float32),
-        tl.zeros((32, DIM), tl.float32),
-    )
-    for start in range(chunk * CHUNK, tl.minimum(rows, (chunk + 1) * CHUNK), 32):
-        row = start + tl.arange(0, 32)
+    zeros = tl.zeros((8, DIM), tl.float32)
+    k_sum, v_sum, v_top = zeros, zeros, zeros
+    for start in tl.range(0, CHUNK, 8, loop_unroll_factor=4):
+        row = chunk * CHUNK + start + tl.arange(0, 8)
         at = row_offsets(row, head, tl.num_programs(0), DIM)
         k_sum += tl.load(k + at, row[:, None] < rows, 0.0).to(tl.float32)
         values = tl.load(v + at, row[:, None] < rows, 0.0).to(tl.float32)
@@ -95,13 +94,16 @@ def _measure(
 
 @triton.jit(do_not_specialize=["rows", "chunks"])
 def _combine(partial: tl.tensor, channels: tl.tensor, rows: tl.tensor, chunks: tl.tensor, DIM: tl.constexpr) -> None:
-    head, channel = tl.program_id(0), tl.arange(0, DIM)
-    k_sum, v_sum, v_top = tl.zeros((DIM,), tl.float32), tl.zeros((DIM,), tl.float32), tl.zeros((DIM,), tl.float32)
-    for chunk in range(chunks):
-        at = partial + (head * chunks + chunk) * 3 * DIM + channel
-        k_sum += tl.load(at)
-        v_sum += tl.load(at + DIM)
-        v_top = tl.maximum(v_top, tl.load(at + 2 * DIM))
+    head, channel = tl.program_id(0), tl.program_id(1) * 32 + tl.arange(0, 32)
+    zeros = tl.zeros((64, 32), tl.float32)
+    k_sums, v_sums, v_tops = zeros, zeros, zeros
+    for start in range(0, chunks, 64):
+        chunk = start + tl.arange(0, 64)[:, None]
+        at = partial + (head * chunks + chunk) * 3 * DIM + channel[None, :]
+        k_sums += tl.load(at, chunk < chunks, 0.0)
+        v_sums += tl.load(at + DIM, chunk < chunks, 0.0)
+        v_tops = tl.maximum(v_tops, tl.load(at + 2 * DIM, chunk < chunks, 0.0))
+    k_sum, v_sum, v_top = tl.sum(k_sums, 0), tl.sum(v_sums, 0), tl.max(v_tops, 0)
     channels += head * 3 * DIM + channel
     tl.store(channels, k_sum / rows)
     tl.store(channels + DIM, v_sum / rows)
@@ -141,7 +143,13 @@ def _round_keys(
 
 @triton.jit(do_not_specialize=["rows"])
 def _round_values(
-    v: tl.tensor, out: tl.tensor, channels: tl.tensor, rows: tl.tensor, DIM: tl.constexpr, SWIZZLED: tl.constexpr
+    v: tl.tensor,
+    out: tl.tensor,
+    sums: tl.tensor,
+    channels: tl.tensor,
+    rows: tl.tensor,
+    DIM: tl.constexpr,
+    SWIZZLED: tl.constexpr,
 ) -> None:
     head, key, channel = tl.program_id(0), tl.arange(0, 64)[:, None], tl.arange(0, DIM)[None, :]
     block = head.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
@@ -149,13 +157,31 @@ def _round_values(
     at, real = row_offsets(row, head, tl.num_programs(0), DIM), row[:, None] < rows
     channels += head * 3 * DIM + channel
     values = tl.where(real, tl.load(v + at, real).to(tl.float32) - tl.load(channels + DIM), 0.0)
-    values *= 1 / tl.load(channels + 2 * DIM)
+    # Rounded to FP8's three bits by hand: Triton 3.6's assembler miscompiles a cast to FP8 and back.
+    bits = (values * (1 / tl.load(channels + 2 * DIM))).to(tl.int32, bitcast=True)
+    rounded = (bits + 2**19 & -(2**20)).to(tl.float32, bitcast=True)
+    tl.store(sums + block * DIM + tl.arange(0, DIM), tl.sum(rounded, 0))
 
     to = channel * 64 + key
     if SWIZZLED:
         to = channel * 64 + (key // 16 ^ channel // 2 % 4) * 16 + key % 16
         to = tl.max_contiguous(tl.multiple_of(to, (16, 1)), (16, 1))
-    tl.store(out + block * 64 * DIM + to, values.to(tl.float8e4nv))
+    tl.store(out + block * 64 * DIM + to, rounded.to(tl.float8e4nv))
+
+
+@triton.jit(do_not_specialize=["rows"])
+def _recentre(sums: tl.tensor, channels: tl.tensor, rows: tl.tensor, DIM: tl.constexpr) -> None:
+    """Takes the mean of V's rounding errors out of V's mean.
+
+    bf16 is itself coarse, so these errors lean one way, and attention averages all else away but not that.
+    """
+    head, channel, blocks = tl.program_id(0), tl.program_id(1) * 32 + tl.arange(0, 32), tl.cdiv(rows, 64)
+    total = tl.zeros((128, 32), tl.float32)
+    for start in range(0, blocks, 128):
+        block = start + tl.arange(0, 128)[:, None]
+        total += tl.load(sums + (head.to(tl.int64) * blocks + block) * DIM + channel[None, :], block < blocks, 0.0)
+    mean = channels + (head * 3 + 1) * DIM + channel
+    tl.store(mean, tl.load(mean) - tl.sum(total, 0) / rows * tl.load(mean + DIM))
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from h3.kernels.attention.blocks import KEY_BLOCK, Kept, count_blocks, log2_scale
+from h3.kernels.attention.blocks import Kept, count_blocks, log2_scale
 from h3.kernels.attention.quantise import row_offsets
 
 
@@ -22,10 +22,10 @@ def score(q: Tensor, k: Tensor, *, query_block: int, query_cells: int, key_cells
     """fp32 (heads, query blocks, key blocks): log2 of the sum, over pairs of cells, of exp(their logit)."""
     rows, heads, dim = q.shape
     scores = q.new_empty(heads, count_blocks(rows, query_block), count_blocks(rows), dtype=torch.float32)
-    group = query_cells * query_block // KEY_BLOCK
-    _score[count_blocks(scores.shape[2], 64), count_blocks(scores.shape[1] * group, 64), heads](
+    across = min(64, 128 // key_cells)
+    _score[count_blocks(scores.shape[2], across), count_blocks(scores.shape[1], 64), heads](
         pool(q, query_cells), pool(k, key_cells), scores, rows, log2_scale(dim),
-        DIM=dim, QUERY_CELLS=query_cells, KEY_CELLS=key_cells, GROUP=group, num_stages=2,
+        DIM=dim, QUERY_BLOCK=query_block, QUERY_CELLS=query_cells, KEY_CELLS=key_cells, ACROSS=across, num_stages=2,
     )  # fmt: skip
     return scores
 
@@ -39,7 +39,8 @@ def select(scores: Tensor, counts: Tensor, *, query_block: int, width: int) -> K
     mask = torch.empty_like(scores, dtype=torch.bool)
     blocks = scores.shape[2]
     room = max(128, triton.next_power_of_2(blocks))
-    _select[(counts.numel(),)](scores, counts, indices, mask, blocks, width, ROOM=room, num_warps=max(1, room // 1024))
+    warps = min(16, max(1, room // 512))
+    _select[(counts.numel(),)](scores, counts, indices, mask, blocks, width, ROOM=room, num_warps=warps)
     return Kept(query_block, counts, indices, mask)
 
 
@@ -64,33 +65,37 @@ def _score(
     rows: tl.tensor,
     scale: tl.tensor,
     DIM: tl.constexpr,
+    QUERY_BLOCK: tl.constexpr,
     QUERY_CELLS: tl.constexpr,
     KEY_CELLS: tl.constexpr,
-    GROUP: tl.constexpr,
+    ACROSS: tl.constexpr,
 ) -> None:
-    """64 key blocks against 64 query cells, GROUP of which make a query block."""
-    head, blocks = tl.program_id(2), tl.cdiv(rows, 64)
-    block, cell = tl.program_id(0) * 64 + tl.arange(0, 64), tl.program_id(1) * 64 + tl.arange(0, 64)
-    real_query = cell[:, None] * (64 // QUERY_CELLS) < rows
-    queries = tl.load(q_means + row_offsets(head * blocks * QUERY_CELLS + cell, 0, 1, DIM), real_query, 0.0)
-    top, total = tl.full((64, 64), -1e30, tl.float32), tl.zeros((64, 64), tl.float32)
-    for i in range(KEY_CELLS):
-        key_cell = block * KEY_CELLS + i
-        real = key_cell * (64 // KEY_CELLS) < rows
-        keys = tl.load(k_means + row_offsets(head * blocks * KEY_CELLS + key_cell, 0, 1, DIM), real[:, None], 0.0)
-        logits = tl.where(real[None, :], tl.dot(queries, tl.trans(keys)) * scale, float("-inf"))
-        lesser = tl.exp2(-tl.abs(logits - top))
-        total = tl.where(logits > top, total * lesser + 1, total + lesser)
-        top = tl.maximum(top, logits)
+    """64 query blocks against ACROSS key blocks, laid out so that all the cells of a pair meet in one thread."""
+    GROUP: tl.constexpr = QUERY_CELLS * QUERY_BLOCK // 64
+    head, blocks, query_blocks = tl.program_id(2), tl.cdiv(rows, 64), tl.cdiv(rows, QUERY_BLOCK)
+    query_block, column = tl.program_id(1) * 64 + tl.arange(0, 64), tl.arange(0, KEY_CELLS * ACROSS)
+    key_cell = (tl.program_id(0) * ACROSS + column % ACROSS) * KEY_CELLS + column // ACROSS
+    # An empty cell reads its block's first, which leaves the maximum as it is, and is then left out of the sum.
+    real_key = key_cell * (64 // KEY_CELLS) < rows
+    key_cell = tl.where(real_key, key_cell, (blocks - 1) * KEY_CELLS)
+    keys = tl.load(k_means + row_offsets(head * blocks * KEY_CELLS + key_cell, 0, 1, DIM))
+    counted = tl.reshape(real_key.to(tl.float32), (1, KEY_CELLS, ACROSS))
 
-    top = tl.reshape(tl.where(real_query, top, -1e30), (64 // GROUP, GROUP, 64))
-    best = tl.max(top, 1)
-    sums = tl.sum(tl.reshape(total, (64 // GROUP, GROUP, 64)) * tl.exp2(top - best[:, None, :]), 1)
-    query_blocks = tl.cdiv(rows, 64 * GROUP // QUERY_CELLS)
-    query_block = tl.program_id(1) * (64 // GROUP) + tl.arange(0, 64 // GROUP)[:, None]
-    at = (head * query_blocks + query_block).to(tl.int64) * blocks + block[None, :]
+    top, total = tl.full((64, ACROSS), float("-inf"), tl.float32), tl.zeros((64, ACROSS), tl.float32)
+    for i in range(GROUP):
+        cell = query_block * GROUP + i
+        real = cell * (64 // QUERY_CELLS) < rows
+        cell = tl.where(real, cell, (query_blocks - 1) * GROUP)
+        queries = tl.load(q_means + row_offsets(head * blocks * QUERY_CELLS + cell, 0, 1, DIM))
+        products = tl.reshape(tl.dot(queries, tl.trans(keys)), (64, KEY_CELLS, ACROSS))
+        new_top = tl.maximum(top, tl.max(products, 1) * scale)
+        added = tl.sum(tl.exp2(products * scale - new_top[:, None, :]) * counted, 1)
+        top, total = new_top, total * tl.exp2(top - new_top) + tl.where(real[:, None], added, 0.0)
+
+    block = tl.program_id(0) * ACROSS + tl.arange(0, ACROSS)[None, :]
+    at = (head * query_blocks + query_block[:, None]).to(tl.int64) * blocks + block
     tl.store(
-        scores + at, best + tl.log2(tl.maximum(sums, 1.0)), (query_block < query_blocks) & (block[None, :] < blocks)
+        scores + at, top + tl.log2(tl.maximum(total, 0.5)), (query_block[:, None] < query_blocks) & (block < blocks)
     )
 
 
@@ -109,13 +114,14 @@ def _select(
     bits = tl.load(scores + entry * blocks + block, block < blocks).to(tl.int32, bitcast=True)
     # Unsigned integers that sort like the floats.
     ranks = tl.where(block < blocks, bits ^ (bits >> 31 | -(2**31)), 0).to(tl.uint32, bitcast=True)
-    # Build, from its highest bit, the largest bar that `count` of them reach. Without ties this ends early.
-    bar, bit, reach = tl.zeros((), tl.uint32), tl.full((), 2**31, tl.uint32), blocks
-    while (bit > 0) & (reach > count):
-        trial = tl.sum((ranks >= (bar | bit)).to(tl.int32))
-        bar = tl.where(trial >= count, bar | bit, bar)
+    # Bisect for the highest bar that `count` of them reach. Without ties this ends early.
+    highest = tl.max(ranks)
+    bar, reach = tl.min(tl.where(block < blocks, ranks, highest)), blocks
+    while (bar < highest) & (reach > count):
+        middle = highest - ((highest - bar) >> 1)
+        trial = tl.sum((ranks >= middle).to(tl.int32))
+        bar, highest = tl.where(trial >= count, middle, bar), tl.where(trial >= count, highest, middle - 1)
         reach = tl.where(trial >= count, trial, reach)
-        bit >>= 1
     keep = (ranks >= bar) & (block < blocks)
     if reach > count:
         tied = (ranks == bar).to(tl.int32)

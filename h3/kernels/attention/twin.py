@@ -24,6 +24,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: i
             key_mean[head], value_mean = keys.mean(0), values.mean(0)
             queries, keys = _as_int8(queries, dims=(1,)), _keys_as_int8(keys - key_mean[head])
             values = _as_fp8(values - value_mean, (values.abs().amax(0) + value_mean.abs()).clamp(min=1e-12))
+            value_mean -= values.mean(0)
         for block, start in enumerate(range(0, rows, size)):
             logits = queries[start : start + size] @ keys.T / math.sqrt(dim)
             if kept:

@@ -55,6 +55,15 @@ def test_one_key_far_above_the_rest_takes_all_the_weight(family, bits, place):
     assert relative_error(out, v[place].expand_as(v)) < LIMIT[bits]
 
 
+@pytest.mark.parametrize("climb", [-60, 60])
+def test_logits_that_climb_from_block_to_block(family, bits, climb):
+    """A block's keys are equal, and so lie on INT8's grid."""
+    q, k, v = gaussian(ROWS)
+    height = (torch.arange(ROWS, device=DEVICE) // 64 / count_blocks(ROWS))[:, None, None]
+    q, k = torch.full_like(q, climb / math.sqrt(q.shape[2])), height.expand_as(k).to(k.dtype).contiguous()
+    assert relative_error(*attend(family, bits, q, k, v)) < 1.5 * LIMIT[bits]  # equal weights round alike
+
+
 def test_logits_that_are_all_far_below_zero(family, bits):
     q, k, v = gaussian(ROWS)
     q[..., 0], k[..., 0] = 4, -1000
