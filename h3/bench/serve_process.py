@@ -36,9 +36,9 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def start(self) -> None:
+    def start(self, *flags: str) -> None:
         """Returns when requests are answered, which is before the workers are up. A restart keeps the port."""
-        command = [sys.executable, "-m", "h3", "serve", *self._flags, "--port", str(self.port)]
+        command = [sys.executable, "-m", "h3", "serve", *self._flags, *flags, "--port", str(self.port)]
         environment = os.environ | {"H3_API_KEY": self.key or "", "OMP_NUM_THREADS": "1"}
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)

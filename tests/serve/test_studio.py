@@ -33,7 +33,7 @@ def tab(server):
     """One signed-in page for all the tests, because loading Gradio's takes seconds."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS.split())
-        page, faults = browser.new_page(viewport={"width": 1280, "height": 1100}, reduced_motion="reduce"), []
+        page, faults = browser.new_page(viewport={"width": 1024, "height": 900}, reduced_motion="reduce"), []
         page.set_default_timeout(PATIENCE)
         expect.set_options(timeout=PATIENCE)
         own = (server.url, "data:", "blob:")
@@ -189,4 +189,4 @@ def test_a_phone_needs_no_sideways_scrolling(page):
     page.set_viewport_size({"width": 375, "height": 700})
     outside = "(nodes) => nodes.filter((n) => n.getBoundingClientRect().right > innerWidth).map((n) => n.outerHTML)"
     assert page.locator("#studio :is(button, input, textarea, video, select)").evaluate_all(outside) == []
-    page.set_viewport_size({"width": 1280, "height": 1100})
+    page.set_viewport_size({"width": 1024, "height": 900})

@@ -19,13 +19,14 @@ export function progressText(job, live) {
 
 export function livePreview(job) {
   const canvas = el("canvas", { class: "h3-preview", "aria-label": "Live preview", hidden: true });
-  let strip, frames, fetched = 0, fetching = false;
+  let strip, frames, painted, fetched = 0, fetching = false;
 
   function paint(now) {
     if (!canvas.isConnected) return strip.close();
     const height = strip.height / frames;
     const frame = Math.floor(((now / 1000 / job.seconds) % 1) * frames);
-    canvas.getContext("2d").drawImage(strip, 0, -frame * height);
+    if (frame !== painted) canvas.getContext("2d").drawImage(strip, 0, -frame * height);
+    painted = frame;
     requestAnimationFrame(paint);
   }
 
