@@ -9,3 +9,4 @@ from h3.checked import Checked
 
 class ParallelSettings(Checked):
     groups: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"  # head groups in flight; 0 is sequential
+    graphs: bool = True  # replay a group's attention as a CUDA graph, where a rank's share is small

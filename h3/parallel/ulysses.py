@@ -4,16 +4,22 @@ A rank holds some rows of every head, and attention needs every row of some head
 and back. Here the heads go in groups, so that one group travels and another returns while a third attends.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 from torch.cuda import Event
 
 from h3.attention import Attention
 from h3.config.parallel import ParallelSettings
 from h3.kernels.block import Kernels, Rope
-from h3.parallel.groups import Group, head_groups, lay_out
+from h3.parallel.groups import head_groups, lay_out
+from h3.parallel.replay import Replayed
 from h3.parallel.world import World
+
+# Rows x heads on a rank. Above this a block is long enough to hide its launches, and graphs would hold over a GiB.
+_MOST_REPLAYED = 800_000
 
 
 class Projected(NamedTuple):
@@ -34,7 +40,7 @@ def plan_exchange(
     attention: Attention, kernels: Kernels, world: World, settings: ParallelSettings, *, rows: int, heads: int
 ) -> Attend:
     if world.size > 1:
-        return Exchange(attention, kernels, world, head_groups(heads, world.size, rows, settings.groups), rows)
+        return Exchange(attention, kernels, world, settings, rows=rows, heads=heads)
 
     def attend(projected: Projected, *, step: int, layer: int) -> Tensor:
         qkv = projected.qkv.new_empty(3, rows, *projected.qkv.shape[2:])
@@ -45,54 +51,66 @@ def plan_exchange(
 
 
 class Exchange:
-    """Nothing here waits on the host, and nothing outlives a call.
+    """Nothing here waits on the host.
 
     A tensor that crosses streams is held until the main stream has waited for the last transfer, and every stream's
     next work follows the main stream's. So the allocator cannot hand out memory that is still in use.
     """
 
     def __init__(
-        self, attention: Attention, kernels: Kernels, world: World, counts: list[list[int]], rows: int
+        self, attention: Attention, kernels: Kernels, world: World, settings: ParallelSettings, *, rows: int, heads: int
     ) -> None:
-        self._attention, self._kernels, self._world, self._rows = attention, kernels, world, rows
+        counts = head_groups(heads, world.size, rows, settings.groups)
+        self._kernels, self._world, self._rows, self._take = kernels, world, rows, _choose_take(kernels)
         self._groups, places = lay_out(counts, world.counts(rows), world.rank)
         self._places = places.to(world.device)
         # The first group is packed apart, and travels while the rest are packed.
         first = sum(counts[0])
-        self._packs = [(heads, self._places[:, heads].contiguous()) for heads in (slice(first), slice(first, None))]
+        self._packs = [(some, self._places[:, some].contiguous()) for some in (slice(first), slice(first, None))]
+
+        self._replays = settings.graphs and self._places.is_cuda and rows * heads <= _MOST_REPLAYED * world.size
+        self._attentions = [Replayed(attention) if self._replays else attention for _ in self._groups]
+        self._received: list[Tensor] = []  # kept only for the graphs
+        if self._replays:
+            torch.cuda.empty_cache()  # the last job's graphs; the allocator cannot free them during a capture
 
     def __call__(self, projected: Projected, *, step: int, layer: int) -> Tensor:
-        qkv, streams = projected.qkv, self._world.streams
+        qkv, world, streams = projected.qkv, self._world, self._world.streams
         sent = qkv.new_empty(3, self._places.numel(), qkv.shape[-1])
         returned = qkv.new_empty(sent.shape[1:])
-        received = [qkv.new_empty(3, self._rows * group.heads, qkv.shape[-1]) for group in self._groups]
+        received = self._received or [qkv.new_empty(3, self._rows, g.heads, qkv.shape[-1]) for g in self._groups]
+        if self._replays:
+            self._received = received
 
         attended = []
         for number, (group, inputs) in enumerate(zip(self._groups, received, strict=True)):
             if number < len(self._packs):
                 packed = self._pack(projected, sent, *self._packs[number])
             with streams.on(streams.link, after=packed):
-                for part in range(3):
-                    self._world.all_to_all(inputs[part], sent[part, group.slots], group.incoming, group.outgoing)
+                for target, source in zip(inputs.flatten(1, 2), sent[:, group.slots], strict=True):
+                    world.all_to_all(target, source, group.incoming, group.outgoing)
                 arrived = streams.mark()
             with streams.on(streams.lane(number), after=arrived):
-                attended.append((self._attend(group, inputs, step, layer), streams.mark()))
+                output = self._attentions[number](*inputs, step=step, layer=layer) if group.heads else inputs[0]
+                attended.append((group, output.flatten(0, 1), streams.mark()))
 
         # The link is first in, first out: queued any earlier, a return would hold up the inputs behind it.
-        for group, (output, done) in zip(self._groups, attended, strict=True):
+        for group, output, done in attended:
             with streams.on(streams.link, after=done):
-                self._world.all_to_all(returned[group.slots], output, group.outgoing, group.incoming)
+                world.all_to_all(returned[group.slots], output, group.outgoing, group.incoming)
                 home = streams.mark()
         streams.wait(home)
-        return returned.index_select(0, self._places.view(-1)).unflatten(0, self._places.shape)
+        return self._take(returned, self._places)
 
     def _pack(self, projected: Projected, sent: Tensor, heads: slice, places: Tensor) -> Event | None:
         qkv, *norm = projected
         self._kernels.norm_rope(qkv[:, :, heads], *norm, out=sent.transpose(0, 1), places=places)
         return self._world.streams.mark()
 
-    def _attend(self, group: Group, inputs: Tensor, step: int, layer: int) -> Tensor:
-        if not group.heads:
-            return inputs[0]
-        q, k, v = inputs.unflatten(1, (self._rows, group.heads))
-        return self._attention(q, k, v, step=step, layer=layer).flatten(0, 1)
+
+def _choose_take(kernels: Kernels) -> Callable[[Tensor, Tensor], Tensor]:
+    if kernels.name != "triton":
+        return Tensor.__getitem__
+    from h3.kernels.take import take
+
+    return take

@@ -47,7 +47,7 @@ def processes(size, main, *args, awaited=None):
                 started[rank].join(max(0, deadline - time.monotonic()))
                 assert started[rank].exitcode is not None, f"Rank {rank} hangs:\n{(folders[rank] / '2').read_text()}"
         finally:
-            for process in started:
+            for process in filter(multiprocessing.Process.is_alive, started):
                 process.kill()
                 process.join()
         return [

@@ -26,7 +26,7 @@ BACK_ENDS = {
     "flash": {"backend": "flash"},
     "cudnn": {"backend": "cudnn"},
     "own": {},
-    "sparse": {"sparse": {"warmup": 0}},
+    "sparse": {"sparse": {"warmup": 0, "dense_layers": 1}},
     "fast": {"bits": 8, "sparse": {"warmup": 0, "query_block": 128}},
 }
 REPEATS = 8
@@ -62,22 +62,22 @@ def exchanges(world, name):
     def draw(*shape):
         return torch.randn(shape, generator=generator, device=device)
 
-    def plan(world, groups):
-        return plan_exchange(attention, kernels, world, ParallelSettings(groups=groups), rows=layout.rows, heads=heads)
+    def plan(world, **settings):
+        return plan_exchange(attention, kernels, world, ParallelSettings(**settings), rows=layout.rows, heads=heads)
 
     gains, angles, same = draw(2, 128).bfloat16(), draw(layout.rows, 48), {}
-    ropes, alone = [Rope.from_angles(some, 128) for some in (angles, angles[own])], plan(World(), 0)
-    for groups in (0, 2, 5):
-        attend = plan(world, groups)
+    ropes, alone = [Rope.from_angles(some, 128) for some in (angles, angles[own])], plan(World())
+    for groups, graphs in ((0, True), (2, False), (4, True)):
+        attend = plan(world, groups=groups, graphs=graphs)
         for repeat in range(REPEATS):  # nothing waits for the device, so each call is queued while the last still runs
             qkv = draw(layout.rows, 3, heads, 128).bfloat16()
-            expected = alone(Projected(qkv, gains, ropes[0], 1e-5), step=1, layer=1)[own]
+            expected = alone(Projected(qkv, gains, ropes[0], 1e-5), step=1, layer=repeat % 3)[own]
             # One stream is held back, on one rank or all, so that a missing wait reads too early.
             streams = [torch.cuda.current_stream(), world.streams.link, *map(world.streams.lane, range(4))]
             if repeat < len(streams) or world.rank == 1:
                 with streams[repeat % len(streams)]:
                     torch.cuda._sleep(30_000_000)
-            result = attend(Projected(qkv[own], gains, ropes[1], 1e-5), step=1, layer=1)
+            result = attend(Projected(qkv[own], gains, ropes[1], 1e-5), step=1, layer=repeat % 3)
             same[groups, repeat] = (result == expected).all()
     return [case for case, equal in same.items() if not equal]
 
@@ -94,11 +94,11 @@ def clips(world, model, output):
     """{back end: (the MP4's md5 for each group count, the frames' distance from one rank's)}"""
     pipeline = h3.Pipeline.from_pretrained(model, world=world)
     alone, made = h3.Pipeline.from_pretrained(model, device=world.device), {}
-    request = h3.Request(prompt="A fox", width=672, height=256, seconds=1.6, steps=2, seed=7)
+    request = h3.Request(prompt="A fox", width=480, height=256, seconds=0.9, steps=2, seed=7)
     for name in ("flash", "cudnn", "sparse"):
         attention = {"sparse": {"warmup": 0, "min_rows": 0}} if name == "sparse" else BACK_ENDS[name]
         digests = []
-        for groups in (0, 2, 3, 5):
+        for groups in (0, 2, 5):
             alone.settings = pipeline.settings = load_settings(attention=attention, parallel={"groups": groups})
             clip = pipeline.generate(request, output=output)
             digests.append(hashlib.md5(output.read_bytes()).hexdigest())

@@ -1,0 +1,117 @@
+"""One rank's share of a Std forward on 2, 4 and 8 GPUs, measured on one. docs/multi-gpu.md explains the figures.
+
+With H3_TRACE set to a folder, the profiler's traces are saved there.
+"""
+
+import os
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from torch import Tensor
+
+from h3.attention import Attention
+from h3.bench.full_size import attention_for, dit_tensors, load_dit
+from h3.bench.measure import reset_peak, seconds
+from h3.bench.ulysses_links import SLOW_COPY, Alone
+from h3.bench.ulysses_trace import trace_transfers
+from h3.bench.workloads import Workload, standard_layout
+from h3.config.parallel import ParallelSettings
+from h3.config.presets import load_settings
+from h3.config.settings import Settings
+from h3.dit.model import Dit
+from h3.events import Monitor
+from h3.model_configs import DitConfig
+from h3.parallel.ulysses import plan_exchange
+from h3.parallel.world import World
+
+DEGREES = (2, 4, 8)
+BLOCKS = 8  # of the model's 50
+FORWARDS = 49  # as in the peers' published times
+_WARM_UP, _SPARSE = 0, 4  # steps, of the 5 that are planned
+
+
+@dataclass(frozen=True)
+class Share:
+    """A few full-width blocks under one preset."""
+
+    dit: Dit
+    work: Workload
+    attention: Attention
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Share":
+        config = replace(DitConfig(), num_layers=BLOCKS)
+        dit = load_dit(config, dit_tensors(config), settings)
+        work = Workload.of(standard_layout(), config, dit.device, steps=_SPARSE + 1)
+        return cls(dit, work, attention_for(dit, work, settings))
+
+    def forward(self, world: World, step: int, groups: int | Literal["auto"] = "auto") -> Callable[[], Tensor]:
+        dit, work, settings = self.dit, self.work, ParallelSettings(groups=groups)
+        rows, heads = work.layout.rows, dit.config.num_attention_heads
+        attend = plan_exchange(self.attention, dit.kernels, world, settings, rows=rows, heads=heads)
+        run = dit.prepare(work.layout, work.schedule, text=work.text, attend=attend, world=world, monitor=Monitor())
+        return lambda: run.forward(work.video, work.audio, step)[0]
+
+
+def run() -> dict[str, Any]:
+    exact = measure(Share.of(load_settings("exact")), "exact", rounds=3)
+    reset_peak()
+    settings = load_settings("fast")
+    share = Share.of(settings)
+    fast = measure(share, "fast", rounds=5)
+    warm = in_turns({(u, "warm-up"): share.forward(Alone(u, slow=True), _WARM_UP) for u in DEGREES}, rounds=1)
+
+    assert settings.attention.sparse
+    dense, blocks = settings.attention.sparse.dense_steps(FORWARDS), DitConfig().num_layers
+    predicted = {}
+    for u in DEGREES:
+        exact_ms, sparse_ms = (figures[f"U{u}"]["NVLink's rate, pipelined, ms"] for figures in (exact, fast))
+        predicted[f"{u} GPUs"] = {
+            "exact": FORWARDS * blocks * exact_ms / 1e3,
+            "fast": blocks * (dense * warm[u, "warm-up"] + (FORWARDS - dense) * sparse_ms) / 1e3,
+        }
+    return {"a block, exact": exact, "a block, fast": fast, f"predicted sampling, {FORWARDS} forwards, s": predicted}
+
+
+def measure(share: Share, name: str, rounds: int) -> dict[str, Any]:
+    forwards = {(1, "whole"): share.forward(World(), _SPARSE)}
+    for u in DEGREES:
+        forwards[u, "local"] = share.forward(Alone(u), _SPARSE)
+        forwards[u, "pipelined"] = share.forward(slow := Alone(u, slow=True), _SPARSE)
+        forwards[u, "sequential"] = share.forward(slow, _SPARSE, groups=0)
+    ms = in_turns(forwards, rounds)
+    figures: dict[str, Any] = {"attention": share.attention.name, "one GPU, ms": ms[1, "whole"]}
+    for u in DEGREES:
+        folder = os.environ.get("H3_TRACE")
+        save = Path(folder, f"{name}-U{u}.json") if folder else None
+        exchange = 1e3 * trace_transfers(forwards[u, "sequential"], SLOW_COPY)[0] / BLOCKS
+        figures[f"U{u}"] = {
+            "local copies, ms": ms[u, "local"],
+            "over one GPU's time / U": u * ms[u, "local"] / ms[1, "whole"] - 1,
+            "NVLink's rate, sequential, ms": ms[u, "sequential"],
+            "NVLink's rate, pipelined, ms": ms[u, "pipelined"],
+            "the exchange alone, ms": exchange,
+            "hidden, by the clock": 1 - (ms[u, "pipelined"] - ms[1, "whole"] / u) / exchange,
+            "hidden, in the trace": trace_transfers(forwards[u, "pipelined"], SLOW_COPY, save)[1],
+        }
+    return figures
+
+
+def in_turns(forwards: Mapping[tuple[int, str], Callable[[], Tensor]], rounds: int) -> dict[tuple[int, str], float]:
+    """Median milliseconds a block, by (degree, name).
+
+    The card's clock falls under load. So all take turns, and a small share runs several times on end.
+    """
+    for key, forward in forwards.items():
+        if not forward().isfinite().all():
+            raise AssertionError(f"The forward {key} gave NaN or infinity.")
+
+    def burst(key: tuple[int, str]) -> float:
+        repeats = max(1, key[0] // 2)
+        return seconds(lambda: [forwards[key]() for _ in range(repeats)], repeats=1, warmups=0) / repeats
+
+    times = [{key: burst(key) for key in forwards} for _ in range(rounds)]
+    return {key: 1e3 * statistics.median(turn[key] for turn in times) / BLOCKS for key in forwards}
