@@ -1,7 +1,7 @@
 """One block's attention at Std on Gaussian inputs: every back end that runs here, dense and sparse, and the router."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -84,9 +84,7 @@ def _sparse(target: Target, layout: Layout, operands: Operands) -> dict[str, Any
     return figures | {f"whole_ms of {fastest.name} at {size}x{KEY_BLOCK} with": _milliseconds(calls)}
 
 
-def _milliseconds(
-    calls: dict[str, Callable[[], object]] | dict[str, partial[Tensor]], rounds: int = 1
-) -> dict[str, float]:
+def _milliseconds(calls: Mapping[str, Callable[[], object]], rounds: int = 1) -> dict[str, float]:
     """The median over rounds in which the calls take turns, so that all meet the same temperature."""
     counts = {name: 1 + int(_BURST / seconds(call, repeats=1)) for name, call in calls.items()}
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from h3.kernels.attention.blocks import KEY_BLOCK, count_blocks
 
 _CHUNK = 256  # rows that one program sums; fixed, so that the order of a sum does not depend on the number of heads
+_SAMPLE = 32  # of those, the rows that K's mean is taken from: any shift is exact, and a rough one centres as well
 
 
 class Quantised(NamedTuple):
@@ -29,8 +30,9 @@ def measure_channels(k: Tensor, v: Tensor) -> Tensor:
     chunks = count_blocks(rows, _CHUNK)
     partial = k.new_empty(heads, chunks, 3, dim, dtype=torch.float32)
     channels = k.new_empty(heads, 3, dim, dtype=torch.float32)
-    _measure[heads, chunks](k, v, partial, rows, DIM=dim, CHUNK=_CHUNK)
-    _combine[heads, dim // 32](partial, channels, rows, chunks, DIM=dim)
+    _measure[heads, chunks](k, v, partial, rows, DIM=dim, CHUNK=_CHUNK, SAMPLE=_SAMPLE)
+    sampled = rows // _CHUNK * _SAMPLE + min(rows % _CHUNK, _SAMPLE)
+    _combine[heads, dim // 32](partial, channels, rows, sampled, chunks, DIM=dim)
     return channels
 
 
@@ -74,7 +76,13 @@ def to_int8(x: tl.tensor) -> tl.tensor:
 
 @triton.jit(do_not_specialize=["rows"])
 def _measure(
-    k: tl.tensor, v: tl.tensor, partial: tl.tensor, rows: tl.tensor, DIM: tl.constexpr, CHUNK: tl.constexpr
+    k: tl.tensor,
+    v: tl.tensor,
+    partial: tl.tensor,
+    rows: tl.tensor,
+    DIM: tl.constexpr,
+    CHUNK: tl.constexpr,
+    SAMPLE: tl.constexpr,
 ) -> None:
     head, chunk = tl.program_id(0), tl.program_id(1)
     zeros = tl.zeros((8, DIM), tl.float32)
@@ -82,7 +90,7 @@ def _measure(
     for start in tl.range(0, CHUNK, 8, loop_unroll_factor=4):
         row = chunk * CHUNK + start + tl.arange(0, 8)
         at = row_offsets(row, head, tl.num_programs(0), DIM)
-        k_sum += tl.load(k + at, row[:, None] < rows, 0.0).to(tl.float32)
+        k_sum += tl.load(k + at, (row[:, None] < rows) & (start < SAMPLE), 0.0).to(tl.float32)
         values = tl.load(v + at, row[:, None] < rows, 0.0).to(tl.float32)
         v_sum += values
         v_top = tl.maximum(v_top, tl.abs(values))
@@ -92,8 +100,10 @@ def _measure(
     tl.store(partial + 2 * DIM, tl.max(v_top, 0))
 
 
-@triton.jit(do_not_specialize=["rows", "chunks"])
-def _combine(partial: tl.tensor, channels: tl.tensor, rows: tl.tensor, chunks: tl.tensor, DIM: tl.constexpr) -> None:
+@triton.jit(do_not_specialize=["rows", "sampled", "chunks"])
+def _combine(
+    partial: tl.tensor, channels: tl.tensor, rows: tl.tensor, sampled: tl.tensor, chunks: tl.tensor, DIM: tl.constexpr
+) -> None:
     head, channel = tl.program_id(0), tl.program_id(1) * 32 + tl.arange(0, 32)
     zeros = tl.zeros((64, 32), tl.float32)
     k_sums, v_sums, v_tops = zeros, zeros, zeros
@@ -105,7 +115,7 @@ def _combine(partial: tl.tensor, channels: tl.tensor, rows: tl.tensor, chunks: t
         v_tops = tl.maximum(v_tops, tl.load(at + 2 * DIM, chunk < chunks, 0.0))
     k_sum, v_sum, v_top = tl.sum(k_sums, 0), tl.sum(v_sums, 0), tl.max(v_tops, 0)
     channels += head * 3 * DIM + channel
-    tl.store(channels, k_sum / rows)
+    tl.store(channels, k_sum / sampled)
     tl.store(channels + DIM, v_sum / rows)
     tl.store(channels + 2 * DIM, tl.maximum(v_top + tl.abs(v_sum / rows), 1e-12) / 448)
 
@@ -129,8 +139,7 @@ def _round_keys(
     mean = tl.load(channels + head * 3 * DIM + tl.broadcast_to(channel, (16, DIM)))
     keys = tl.where(real, tl.load(k + at, real).to(tl.float32) - mean, 0.0)
     scale = tl.maximum(tl.max(tl.abs(keys)), 1e-12) / 127
-    # An integer cannot hold a NaN, but K's mean has it, and passes it on through the scale.
-    tl.store(scales + block * 4 + group, scale + tl.sum(tl.load(channels + head * 3 * DIM + channel) * 0.0))
+    tl.store(scales + block * 4 + group, scale + tl.sum(keys * 0.0))  # a NaN lives on in the scale
 
     to = key[:, None] * DIM + channel
     if SWIZZLED:

@@ -97,10 +97,10 @@ def test_log_sums_are_the_softmax_denominators(family, bits):
 @pytest.mark.parametrize("operand", range(3))
 def test_a_nan_is_not_hidden(family, bits, operand):
     operands = gaussian(70)
-    operands[operand][5, 1, 7] = math.nan
+    operands[operand][45, 1, 7] = math.nan
     out, _ = attend(family, bits, *operands)
     assert out[:, 0].isfinite().all()
-    assert out[5, 1].isnan().any()
+    assert out[45, 1].isnan().any()
 
 
 @pytest.mark.gpu
