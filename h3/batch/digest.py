@@ -34,5 +34,5 @@ class Digester:
             return [value.path, float(value.start), value.use]
         if value not in self._files:
             with blame(value.name), open_file(value) as file:
-                self._files[value] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                self._files[value] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         return self._files[value]

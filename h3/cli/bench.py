@@ -11,7 +11,21 @@ from typer import Argument, Option
 
 from h3.errors import InputError
 
-NAMES = ("forward", "long", "decode", "accuracy", "clip", "memory", "turbo", "attention", "m3", "expansion", "serve")
+NAMES = (
+    "forward",
+    "long",
+    "decode",
+    "accuracy",
+    "clip",
+    "memory",
+    "turbo",
+    "attention",
+    "ulysses",
+    "ulysses-node",
+    "m3",
+    "expansion",
+    "serve",
+)
 _CPU_TOO = ("expansion", "serve")
 
 

@@ -85,10 +85,12 @@ def _assist(
 
 def _mourn(others: list[BaseProcess], store: dist.Store) -> None:
     """Tell the watchdogs of a death at once. They would otherwise wait out its silence."""
-    running = {process.sentinel: (rank, process) for rank, process in enumerate(others, 1)}
+    running: dict[object, tuple[int, BaseProcess]] = {
+        process.sentinel: (rank, process) for rank, process in enumerate(others, 1)
+    }
     while running:
-        for sentinel in wait(list(running)):
-            rank, process = running.pop(sentinel)  # type: ignore[call-overload]
+        for sentinel in wait([process.sentinel for _, process in running.values()]):
+            rank, process = running.pop(sentinel)
             process.join()
             if status := process.exitcode:
                 how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
