@@ -1,5 +1,6 @@
 """Dense attention from other libraries: torch's kernels, cuDNN and flash-attn."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -11,6 +12,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from h3.attention.base import Dense, Target
 from h3.errors import InputError
+
+_Batched = Callable[[Tensor, Tensor, Tensor], Tensor | tuple[Tensor, ...]]
 
 _FASTEST_FIRST = [
     SDPBackend.CUDNN_ATTENTION,
@@ -41,13 +44,25 @@ def _through_torch(kernels: list[SDPBackend], q: Tensor, k: Tensor, v: Tensor) -
         return scaled_dot_product_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2)
 
 
-def _unbatched(name: str, batched: Callable[[Tensor, Tensor, Tensor], Tensor | tuple[Tensor, ...]]) -> Dense:
+def _unbatched(name: str, batched: _Batched) -> Dense:
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         # A view into fused QKV overflows the 32-bit offsets of some kernels from 99,865 rows on.
         out = batched(q.contiguous()[None], k.contiguous()[None], v.contiguous()[None])
         return (out[0] if isinstance(out, tuple) else out)[0].contiguous()
 
     return Dense(name, attend)
+
+
+def _unsplit(batched: _Batched) -> _Batched:
+    """FlashAttention 2 splits the keys of a call that would not fill the card, which ties a head's bytes to the number
+    of heads. Copies along the batch axis fill it instead."""
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor | tuple[Tensor, ...]:
+        processors = torch.cuda.get_device_properties(q.device).multi_processor_count if q.is_cuda else 1
+        copies = math.ceil(2 * processors / (q.shape[2] * math.ceil(q.shape[1] / 64)))
+        return batched(*(x.expand(copies, -1, -1, -1) for x in (q, k, v)))
+
+    return attend
 
 
 def sdpa(target: Target) -> Dense:
@@ -68,7 +83,8 @@ def flash(target: Target) -> Dense:
     for name, module, majors in _FLASH_PACKAGES:
         if target.capability[0] in majors:
             try:
-                return _unbatched(name, import_module(module).flash_attn_func)
+                batched = import_module(module).flash_attn_func
             except (ImportError, AttributeError):  # flash-attn 4 alone leaves `flash_attn` an empty namespace
                 continue
-    return _unbatched("torch's FlashAttention 2", partial(_through_torch, [SDPBackend.FLASH_ATTENTION]))
+            return _unbatched(name, _unsplit(batched) if module == "flash_attn" else batched)
+    return _unbatched("torch's FlashAttention 2", _unsplit(partial(_through_torch, [SDPBackend.FLASH_ATTENTION])))

@@ -191,3 +191,12 @@ def test_head_groups_on_several_streams_give_the_same_bytes_without_a_sync(setti
         torch.cuda.set_sync_debug_mode("default")
     torch.cuda.synchronize()
     assert torch.equal(torch.cat(parts, 1), whole)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_flash_attention_2_gives_a_lone_head_the_same_bytes(install, device):
+    attend = choose_dense(AttentionSettings(backend="flash"), Target(128, torch.bfloat16, (8, 0))).attend
+    operands = gaussian(885 if device == "cuda" else 60, 28, 128, dtype=torch.bfloat16, device=device)
+    whole = attend(*operands)
+    assert relative_error(whole, masked_attention(*operands)) < 0.004
+    assert torch.equal(attend(*(x[:, 3:4] for x in operands)), whole[:, 3:4])
