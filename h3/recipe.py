@@ -9,7 +9,7 @@ from h3.dit import names
 from h3.errors import InputError
 from h3.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
 from h3.request import Request
-from h3.weights.locate import Source, label, locate
+from h3.weights.locate import Source, label, locate, unused_dits
 from h3.weights.loras.choose import find_lora, find_published, lora_folders, split_scale
 from h3.weights.loras.known import Known, known_lora, known_loras
 from h3.weights.loras.lora import Lora, read_lora
@@ -41,8 +41,9 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
     source = None if configs.random else locate(configs, part)
     files = [(find_lora(name, folders), scale) for name, scale in map(split_scale, request.loras)]
     changes: dict[str, object] = {"loras": [f"{path}:{scale!r}" for path, scale in files]}
-    warnings, missing, steps = [], None, settings.steps
+    missing, steps = None, settings.steps
 
+    warnings = [f"{path} is not used: this job needs the {label(part)}." for path in unused_dits(configs, part)]
     given = [known for path, scale in files if scale and (known := known_lora(path))]
     turbo = given[0] if given else None
     if turbo and steps in (settings.turbo, Settings().steps):  # a preset's steps, not the user's

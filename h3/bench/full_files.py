@@ -15,7 +15,7 @@ import torch
 from h3.bench.full_size import FullSize
 from h3.config.settings import Settings
 from h3.dit import names
-from h3.model_configs import ModelConfigs, Part
+from h3.model_configs import DitConfig, ModelConfigs, Part
 from h3.models import Models
 from h3.weights.checkpoint import open_seeded
 from h3.weights.seeded import SeededTensors
@@ -29,7 +29,7 @@ _PERIOD = 3  # of the DiT's blocks: more than the streaming slots, so that a sta
 
 
 def write_model(folder: Path, configs: ModelConfigs | None = None) -> Path:
-    """In the diffusers layout, with a LoRA of the turbo files' shapes in loras/."""
+    """In the diffusers layout."""
     configs = configs or FullSize()
     models = Models(configs, open_seeded, torch.device("cpu"), Settings())
     for name in ("processor", "scheduler", "audio_scheduler"):
@@ -38,15 +38,19 @@ def write_model(folder: Path, configs: ModelConfigs | None = None) -> Path:
         dtype = torch.float32 if part.endswith("vae") else torch.bfloat16
         _write(folder / part / "model.safetensors", models.wanted(part).shapes, dtype, {})
         (folder / part / "config.json").write_text(json.dumps(configs.part(part)))
+    return folder
 
-    config, pairs = configs.dit("transformer"), {}
+
+def write_turbo(folder: Path, config: DitConfig) -> Path:
+    """A LoRA with the name and the shapes of `turbo4`'s, in the DiT's blocks."""
+    pairs = {}
     for prefix in map(names.block_prefix, range(config.num_layers)):
         for layer in (layer for layers in names.BLOCK_LAYERS.values() for layer in layers):
             rows, columns = names.block_shapes(config)[f"{layer}.weight"]
             pairs[f"{prefix}{layer}.lora_A.default.weight"] = (_RANK, columns)
             pairs[f"{prefix}{layer}.lora_B.default.weight"] = (rows, _RANK)
-    _write(folder / "loras" / TURBO, pairs, torch.bfloat16, {"alpha": "8"})
-    return folder
+    _write(folder / TURBO, pairs, torch.bfloat16, {"alpha": "8"})
+    return folder / TURBO
 
 
 def _write(path: Path, shapes: Shapes, dtype: torch.dtype, metadata: dict[str, str]) -> None:
@@ -64,7 +68,7 @@ def _write(path: Path, shapes: Shapes, dtype: torch.dtype, metadata: dict[str, s
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     seeded = SeededTensors(shapes, torch.device("cuda" if torch.cuda.is_available() else "cpu"), dtype)
-    path.parent.mkdir()
+    path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for name, _ in firsts.values():

@@ -7,15 +7,16 @@ from typing import Any
 import torch
 
 from h3.bench.baseline import their_decoder
-from h3.bench.full_files import write_model
-from h3.bench.full_size import FullSize, RepeatedTensors
-from h3.bench.measure import seconds
+from h3.bench.full_files import write_turbo
+from h3.bench.full_size import FullSize, RepeatedTensors, open_in_host_memory
+from h3.bench.measure import reset_peak, seconds
 from h3.bench.timed import time_diffusers
 from h3.bench.watched import watched_clip
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
 from h3.config.presets import load_settings
 from h3.dit import names
 from h3.model_configs import DitConfig
+from h3.models import Models
 from h3.pipeline import Pipeline
 from h3.request import Request
 
@@ -23,24 +24,26 @@ REQUEST = Request(prompt="a" * TEXT_ROWS, seed=0)
 
 
 def run() -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        pipeline = Pipeline.from_pretrained(write_model(Path(folder)))
-        figures = ours(pipeline)
-        figures["diffusers"] = theirs(pipeline)
-    return figures | {"speed-up": figures["diffusers"]["4 forwards and the decode, s"] / figures["turbo4"]["in all, s"]}
+    figures, baseline = ours(), theirs()
+    speed_up = baseline["4 forwards and the decode, s"] / figures["turbo4"]["in all, s"]
+    return figures | {"diffusers": baseline, "speed-up": speed_up}
 
 
-def ours(pipeline: Pipeline) -> dict[str, Any]:
+def ours() -> dict[str, Any]:
     """A short clip goes first: it encodes the prompt, loads the weights, tabulates AdaLN and compiles the kernels."""
-    pipeline.settings = load_settings("turbo4")
-    first = pipeline.generate(REQUEST.replace(seconds=0.9))
-    return {"the short clip's stages, s": first.timings, "turbo4": watched_clip(pipeline, REQUEST)}
+    reset_peak()
+    settings, device = load_settings("turbo4"), torch.device("cuda", torch.cuda.current_device())
+    pipeline = Pipeline(Models(FullSize(), open_in_host_memory, device, settings), settings)
+    with tempfile.TemporaryDirectory() as folder:
+        request = REQUEST.replace(loras=write_turbo(Path(folder), DitConfig()))
+        first = pipeline.generate(request.replace(seconds=0.9))
+        return {"the short clip's stages, s": first.timings, "turbo4": watched_clip(pipeline, request)}
 
 
-def theirs(pipeline: Pipeline) -> dict[str, float]:
+def theirs() -> dict[str, float]:
     """At its best: the LoRA merged, so that it costs nothing, and no charge for the sound or the MP4."""
-    config, vae = DitConfig(), pipeline.models.video_vae.wanted.shapes
-    pipeline.models.release_dit()
+    config, cpu = DitConfig(), torch.device("cpu")
+    vae = Models(FullSize(), open_in_host_memory, cpu, load_settings()).wanted("vae").shapes
     tensors = RepeatedTensors(names.wanted(config).shapes, torch.bfloat16, period=1, home="cuda")
     work = Workload.of(standard_layout(), config, torch.device("cuda"))
     forward = time_diffusers(config, tensors, work, repeats=1).figures["seconds"]

@@ -1,6 +1,5 @@
 """One clip through the whole pipeline, with its times and memory beside its plan's."""
 
-import hashlib
 import tempfile
 import time
 from pathlib import Path
@@ -49,7 +48,6 @@ def watched_clip(pipeline: Pipeline, request: Request, *, host: bool = False) ->
     return {
         "clip": f"{clip.record.width}x{clip.record.height}, {len(clip.frames)} frames, {clip.record.attention}",
         "plan": plan.summary,
-        "sha256": hashlib.sha256(clip.frames.tobytes() + clip.audio.tobytes()).hexdigest()[:16],
         "in all, s": total,
         "stages, s": clip.timings,
         "steps, s": [round(step, 3) for step in steps],

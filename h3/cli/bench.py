@@ -18,6 +18,7 @@ NAMES = (
     "accuracy",
     "clip",
     "memory",
+    "streaming",
     "turbo",
     "attention",
     "ulysses",

@@ -28,11 +28,7 @@ class Adapted:
         return self.base.takes
 
     def __call__(self, x: Rows) -> Tensor:
-        base, low = self.base.ready(), self.down(x)
-        if isinstance(base, Linear) and isinstance(x, Tensor):
-            # With the change there first, the product is added to it in float32 and the sum is rounded once.
-            return (low @ self.up.T).addmm_(x, base.weight.T)
-        out, parts = base(x), len(self.windows)
+        low, out, parts = self.down(x), self.base(x), len(self.windows)
         for columns, up, window in zip(out.chunk(parts, dim=1), self.up.chunk(parts), self.windows, strict=True):
             self.add_product(columns, low[:, window], up[:, window])
         return out

@@ -1,7 +1,7 @@
 """The video VAE's decoder, a ViT, run on a batch of tiles with the DiT's fused kernels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,7 @@ class TileDecoder:
             )
 
         self._config, self._kernels, self._dtype = config, kernels, dtype
+        self._attend = _choose_attention(config["decoder_attention_head_dim"], kernels, device, dtype)
         self._mix = affine("post_quant_conv", dtype=torch.float32)
         self._embed = affine("decoder.proj_in", dtype=torch.float32)
         registers = read("decoder.register_tokens")[0]
@@ -82,7 +83,7 @@ class TileDecoder:
             qkv = qkv.view(len(x), 3, heads, -1)
             qk = torch.empty_like(qkv[:, :2])
             kernels.norm_rope(qkv, None, rope, eps, qk)
-            mixed = batched_attention(*(part.unflatten(0, (tiles, -1)) for part in (*qk.unbind(1), qkv[:, 2])))
+            mixed = self._attend(*(part.unflatten(0, (tiles, -1)) for part in (*qk.unbind(1), qkv[:, 2])))
             pending = Residual(_affine(mixed.reshape(x.shape), *block.out), block.gate1)
             wide = _affine(kernels.add_norm(x, pending, block.norm2, None, None, eps, dtype), *block.up)
             pending = Residual(_affine(kernels.swiglu(wide, dtype), *block.down), block.gate2)
@@ -103,6 +104,17 @@ class TileDecoder:
         centres = torch.cartesian_prod(*((2 * torch.arange(n, device=device) + 1) / n - 1 for n in grid))
         positions = torch.cat([centres, centres.new_zeros(len(self._extra), 3)])
         return Rope.from_angles((2 * math.pi * positions[:, :, None] * frequencies).flatten(1), head_dim)
+
+
+def _choose_attention(
+    head_dim: int, kernels: Kernels, device: torch.device, dtype: torch.dtype
+) -> Callable[..., Tensor]:
+    if kernels.name == "triton" and dtype == torch.float16 and torch.cuda.get_device_capability(device) == (9, 0):
+        from h3.kernels.tile_attention import HEAD_DIM, tile_attention
+
+        if head_dim == HEAD_DIM:
+            return tile_attention
+    return batched_attention
 
 
 def _affine(x: Rows, weight: Weight, bias: Tensor) -> Tensor:

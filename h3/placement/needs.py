@@ -64,7 +64,10 @@ class Needs:
         share = math.ceil(config.num_attention_heads / chunks) / config.num_attention_heads
 
         # The projection, Q, K and V after RoPE, and the output. Ulysses adds its outgoing and incoming buffers.
-        attention = share * inner * ((7 if self.gpus == 1 else 12) * item + (2 if settings.attention.bits == 8 else 0))
+        # Its CUDA graphs, which it uses for short work only, hold more.
+        graphs = settings.parallel.graphs and self.rows * config.num_attention_heads <= 800_000 * self.gpus
+        copies = 7 if self.gpus == 1 else 16 if graphs else 12
+        attention = share * inner * (copies * item + (2 if settings.attention.bits == 8 else 0))
         if settings.attention.sparse:
             attention += share * config.num_attention_heads * self.rows / 64 * 6 / settings.attention.sparse.query_block
         attention += hidden * taken + (inner * item if chunks > 1 else 0)

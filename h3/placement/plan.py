@@ -102,10 +102,10 @@ def _pin(needs: Needs, machine: Machine, resident: int) -> tuple[int, int]:
     # Without a budget, only what is the job's own can refuse it: the rest is there already, and can be swapped.
     if (least := needs.gpus * (own + _PROCESS)) > most and (limit or needs.gpus * own > most):
         raise DoesNotFit(
-            f"This job needs {least / GIB:.1f} GiB of host memory, and may have {most / GIB:.1f}. "
+            f"This job needs {_rounded_up(least)} GiB of host memory, and may have {most / GIB:.1f}. "
             "Free some, raise --max-host-memory, or make the clip shorter or smaller."
         )
-    spare = (most if limit else _PINNED_SHARE * most) - least
+    spare = (most if limit and limit * GIB == most else _PINNED_SHARE * most) - least
     sizes = [needs.gpus * sum(away[len(away) - count :]) for count in range(len(away) + 1)]
     pinned = max(count for count, size in enumerate(sizes) if not count or size <= spare)
     return pinned, least + sizes[pinned]
@@ -150,6 +150,10 @@ def _advice(needs: Needs, room: int, context: int) -> str:
     advice = (
         f"It would fit with {', or with '.join(options)}." if options else "No shorter or smaller clip alone would fit."
     )
-    needed = -(-(least + context) * 10 // GIB) / 10
-    allowed = (room + context) / GIB
-    return f"This job needs {needed:.1f} GiB of GPU memory for {stage}, and may have {allowed:.1f}. {advice}"
+    needed, allowed = _rounded_up(least + context), (room + context) / GIB
+    return f"This job needs {needed} GiB of GPU memory for {stage}, and may have {allowed:.1f}. {advice}"
+
+
+def _rounded_up(nbytes: float) -> float:
+    """In GiB, to a tenth."""
+    return math.ceil(10 * nbytes / GIB) / 10

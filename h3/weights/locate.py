@@ -64,6 +64,12 @@ def locate(configs: ModelConfigs, part: Part) -> Source:
     return _search(configs.folder, part, configs.files.variant) or (own if expected else _absent(configs.folder, part))
 
 
+def unused_dits(configs: ModelConfigs, part: Part) -> list[Path]:
+    """The DiTs that the user named, if none of them is the variant `part`."""
+    dits = [source for source in map(Source, map(Path, configs.files.weights)) if _named_part(source) == "dit"]
+    return [] if any(_is(part, dit, "dit", configs.files.variant) for dit in dits) else [dit.path for dit in dits]
+
+
 def fused_order(configs: ModelConfigs, part: Part, source: Source) -> Fused:
     if part == "vae":  # interleaved everywhere, in ComfyUI's files too
         return Fused("interleaved", configs.part("vae").get("decoder_num_attention_heads", 32))
@@ -137,33 +143,35 @@ def _variant(source: Source) -> Variant | None:
 
 def _search(store: Path, part: Part, setting: Variant | None) -> Source | None:
     """A published file before any other, and of several the most precise. Between unknown files we do not choose."""
-    found, damage = [], None
-    for source in map(Source, single_files(store)):
-        if re.search(r"-\d{5}-of-\d{5}\.", source.path.name):
-            continue
-        try:
-            names = source.entries()
-        except CheckpointError as error:  # other models' files lie here too, and are not our concern
-            damage = error if _published(source.path).get("holds") == ("dit" if part in DITS else part) else damage
-            continue
-        # Other Qwen3 models have 50 layers or more, but no vision tower of this kind.
-        if (holds := part_held(names)) != "text_encoder" or any("deepstack" in name for name in names):
-            found.append((source, holds))
-    certain = [(source, holds) for source, holds in found if holds != "dit" or _variant(source)]
+    sources = [Source(path) for path in single_files(store) if not re.search(r"-\d{5}-of-\d{5}\.", path.name)]
+    holds: Holds = "dit" if part in DITS else part  # type: ignore[assignment]
+    published = [source for source in sources if _published(source.path).get("holds") == holds]
+    if fitting := [source for source in published if _is(part, source, holds, setting)]:
+        whole = [source for source in fitting if _held(source) == holds]
+        if not whole:
+            _named_part(fitting[0])  # raises if it is damaged, and says how
+        return max(whole or fitting, key=lambda source: source.path.stat().st_size)
+
+    found = [source for source in sources if source not in published and _held(source) == holds]
+    certain = [source for source in found if holds != "dit" or _variant(source)]
     for pool in (certain, found):
-        fitting = [source for source, holds in pool if _is(part, source, holds, setting)]
-        if published := [source for source in fitting if _published(source.path)]:
-            return max(published, key=lambda source: source.path.stat().st_size)
-        if len(fitting) > 1:
-            names_seen = ", ".join(source.path.name for source in fitting)
-            raise CheckpointError(
-                f"{store} has several files for the {label(part)}: {names_seen}. Pick with --weights."
-            )
+        if len(fitting := [source for source in pool if _is(part, source, holds, setting)]) > 1:
+            seen = ", ".join(source.path.name for source in fitting)
+            raise CheckpointError(f"{store} has several files for the {label(part)}: {seen}. Pick with --weights.")
         if fitting:
             return fitting[0]
-    if damage:
-        raise damage
     return None
+
+
+def _held(source: Source) -> Holds | None:
+    """Other models' files lie in the same folders, and their faults are not our concern."""
+    try:
+        names = source.entries()
+    except CheckpointError:
+        return None
+    holds = part_held(names)
+    # Other Qwen3 models have 50 layers or more, but no vision tower of this kind.
+    return None if holds == "text_encoder" and not any("deepstack" in name for name in names) else holds
 
 
 def _absent(folder: Path, part: Part) -> Source:

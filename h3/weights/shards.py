@@ -6,12 +6,9 @@ from pathlib import Path
 import torch
 
 from h3.weights.catalogue import Fused, catalogue
-from h3.weights.locate import shard_paths
 from h3.weights.mapping import Mapper
 from h3.weights.packed import Packed, Weight
 from h3.weights.wanted import Wanted
-
-__all__ = ["Shards", "shard_paths"]
 
 
 class Shards:

@@ -131,7 +131,7 @@ def test_a_budget_changes_where_blocks_are_and_not_the_clip(checkpoint):
 
     # The small model's blocks are too few and too light to be worth streaming, so the plan is told otherwise.
     heavy = Weights(stored=(GIB, GIB), resting=(4 * GIB, 4 * GIB))
-    pipeline.settings = load_settings(memory={"max_gpu": 7, "max_host": 5})
+    pipeline.settings = load_settings(memory={"max_gpu": 7, "max_host": 6})
     with patch("h3.sizing._weights", return_value=heavy), patch("h3.placement.needs.SLOTS", 0):
         assert_identical(short(pipeline, **size), expected)
     blocks = models._dit[1].blocks

@@ -1,11 +1,13 @@
 """Finding each part among a user's files, and asking where a header cannot say."""
 
+import json
 import shutil
 
 import pytest
 import torch
 
 import h3
+from h3.cli import main
 from h3.config.files import FileSettings
 from h3.model_configs import find_model
 from h3.weights.locate import fused_order, locate
@@ -98,3 +100,13 @@ def test_anything_else_is_refused_by_name(source, find, tmp_path, make, message)
 def test_a_folder_with_no_model_is_refused(tmp_path):
     with pytest.raises(h3.CheckpointError, match="holds no model"):
         find_model(tmp_path)
+
+
+def test_the_flags_reach_the_plan_and_a_dit_of_the_other_variant_is_pointed_out(source, comfy, tmp_path, capsys):
+    mine = shutil.copy(comfy / DIT, tmp_path / "mine.safetensors")
+    flags = ["inspect", "A fox.", "--model", str(source), "--weights", str(mine), "--qkv-order", "stacked"]
+    for variant, warnings in (("fl2va", []), ("ref2va", [f"{mine} is not used: this job needs the FL2VA DiT."])):
+        with pytest.raises(SystemExit, match="0"):
+            main([*flags, "--variant", variant, "--max-gpu-memory", "8 GB"])
+        report = json.loads(capsys.readouterr().out)
+        assert (report["warnings"], report["plan"]["gpu_budget_gib"]) == (warnings, 8)

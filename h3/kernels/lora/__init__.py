@@ -1,8 +1,10 @@
-"""Add a LoRA's change to the bfloat16 output of an FP8 product, without losing it.
+"""Add a LoRA's change to a layer's bfloat16 output, without losing it.
 
 That output is rounded already, so rounding the sum to nearest would undo any change below half a step. The sum is
 rounded at random instead, which keeps it on average. The dice are the change's own bits: the result repeats exactly,
 and does not depend on how rows are split between chunks or ranks.
+
+Accumulating the layer's product onto the change, with `addmm_`, is no way out: on an H200 that loses as much.
 """
 
 import torch
