@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from h3.bench.baseline import their_decoder
 from h3.bench.full_size import FullSize
@@ -11,6 +12,7 @@ from h3.bench.measure import peak_gib, reset_peak, seconds
 from h3.encoders.video_vae import VideoVae
 from h3.kernels.block import choose_kernels
 from h3.weights.seeded import SeededTensors
+from h3.weights.tensors import Tensors
 
 _STD = (24, 37, 48, 84)  # latents of 124 frames at 1344x768
 _ONE_CHUNK = 7  # latent frames: enough to compile every kernel
@@ -21,18 +23,13 @@ def run() -> dict[str, Any]:
     vae = VideoVae(config, choose_kernels("auto", device), device, torch.float16)
     tensors = SeededTensors(vae.wanted.shapes, device)
     latents = torch.randn(_STD, generator=torch.Generator().manual_seed(0))
-    frames: dict[str, Any] = {}
+    theirs, expected = _diffusers(config, tensors, latents)
 
-    decode = their_decoder(config, tensors, torch.float16)
-    decode(latents[:, :_ONE_CHUNK])
-    theirs = seconds(lambda: frames.update(theirs=decode(latents)), repeats=1, warmups=0)
-    expected = frames.pop("theirs").cpu().numpy()
-    del decode
-
-    list(vae.decode(latents[:, :_ONE_CHUNK], tensors))
     reset_peak()
-    ours = seconds(lambda: frames.update(ours=list(vae.decode(latents, tensors))), repeats=2, warmups=0)
-    difference = np.abs(np.concatenate(frames["ours"]).astype(np.int16) - expected)
+    list(vae.decode(latents[:, :_ONE_CHUNK], tensors))
+    clips: list[list[np.ndarray]] = []
+    ours = seconds(lambda: clips.append(list(vae.decode(latents, tensors))), repeats=2, warmups=0)
+    difference = np.abs(np.concatenate(clips[-1]).astype(np.int16) - expected)
     return {
         "diffusers, s": theirs,
         "ours, s": ours,
@@ -41,3 +38,9 @@ def run() -> dict[str, Any]:
         "largest difference, levels": int(difference.max()),
         "mean difference, levels": float(difference.mean()),
     }
+
+
+def _diffusers(config: dict[str, Any], tensors: Tensors, latents: Tensor) -> tuple[float, np.ndarray]:
+    decode, clips = their_decoder(config, tensors, torch.float16), []
+    decode(latents[:, :_ONE_CHUNK])
+    return seconds(lambda: clips.append(decode(latents)), repeats=1, warmups=0), clips[0].cpu().numpy()

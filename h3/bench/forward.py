@@ -19,7 +19,10 @@ def run() -> dict[str, Any]:
     return {
         "diffusers": eager.figures,
         "diffusers, compiled": time_diffusers(*model, repeats=2, compiled=True).against(eager),
-        "exact": time_ours(*model, exact, repeats=2).against(eager) | profile_ours(*model, exact),
-        "fast, a sparse step": time_ours(*model, fast, repeats=3).against(eager) | profile_ours(*model, fast),
+        "exact": time_ours(*model, exact, repeats=2).against(eager),
+        "fast, a sparse step": time_ours(*model, fast, repeats=3).against(eager),
         "fast, a warm-up step": time_ours(*model, fast, repeats=1, step=0).figures,
+        # Last, because the profiler leaves every later launch slower.
+        "profile of exact": profile_ours(*model, exact),
+        "profile of fast": profile_ours(*model, fast),
     }

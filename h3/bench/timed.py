@@ -1,5 +1,9 @@
-"""Time whole forwards of either runner. One block of the same shapes goes first, to compile kernels and plans."""
+"""Time whole forwards of either runner.
 
+One block of the same shapes goes just before, so that no kernel, plan or allocation is made on the clock.
+"""
+
+import gc
 import statistics
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -45,19 +49,21 @@ def time_diffusers(
                 block.compile(fullgraph=True)
         return their_forward(model, work)
 
-    build(replace(config, num_layers=1))(SPARSE_STEP)
     reset_peak()
-    return _time(build(config), SPARSE_STEP, repeats)
+    forward = build(config)
+    build(replace(config, num_layers=1))(SPARSE_STEP)
+    return _time(forward, SPARSE_STEP, repeats)
 
 
 def time_ours(
     config: DitConfig, tensors: Tensors, work: Workload, settings: Settings, *, repeats: int, step: int = SPARSE_STEP
 ) -> Timed:
-    our_forward(load_dit(replace(config, num_layers=1), tensors, settings), work, settings)(step)
     reset_peak()
     dit = load_dit(config, tensors, settings)
     attention = attention_for(dit, work, settings)
-    timed = _time(our_forward(dit, work, settings, attention), step, repeats)
+    forward = our_forward(dit, work, settings, attention)
+    _warm_up(config, tensors, work, settings, step)
+    timed = _time(forward, step, repeats)
     return Timed({"attention": attention.name, **timed.figures}, timed.video)
 
 
@@ -67,6 +73,7 @@ def profile_ours(config: DitConfig, tensors: Tensors, work: Workload, settings: 
     dit = load_dit(config, tensors, settings)
     attention = _Clocked(attention_for(dit, work, settings), [])
     forward = our_forward(dit, work, settings, attention)
+    _warm_up(config, tensors, work, settings, SPARSE_STEP)
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as trace:
         total = seconds(lambda: forward(SPARSE_STEP), repeats=1, warmups=0)
     events = trace.key_averages()
@@ -81,7 +88,13 @@ def profile_ours(config: DitConfig, tensors: Tensors, work: Workload, settings: 
     }
 
 
+def _warm_up(config: DitConfig, tensors: Tensors, work: Workload, settings: Settings, step: int) -> None:
+    our_forward(load_dit(replace(config, num_layers=1), tensors, settings), work, settings)(step)
+
+
 def _time(forward: Forward, step: int, repeats: int) -> Timed:
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
     outputs: list[Tensor] = []
     times = [seconds(lambda: outputs.append(forward(step)[0]), repeats=1, warmups=0) for _ in range(repeats)]
     figures = {"seconds": statistics.median(times), "each": [round(t, 3) for t in times], "peak GiB": peak_gib()}

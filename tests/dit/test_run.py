@@ -7,6 +7,8 @@ from h3.dit import names
 from h3.weights.seeded import SeededTensors
 from tests.dit.runs import CONFIG, prepared
 
+NORMS = ("norm1.weight", "norm2.weight", "norm.weight")
+
 
 def velocities(device, step=5, **settings):
     run, work = prepared(device, **settings)
@@ -19,19 +21,23 @@ def test_fp8_is_near_the_exact_result_and_not_equal_to_it(device):
 
 def test_fp8_holds_when_the_residual_stream_passes_a_million(device):
     class Outliers(SeededTensors):
+        """One channel of every row is 3e6, and the norms' gains are what a model would need to hear the others."""
+
         def read(self, name):
-            tensor = super().read(name)
-            if name == "transformer_blocks.0.ff.net.2.weight":
-                tensor[3] *= 3e7
-            elif name.endswith(("norm1.weight", "norm2.weight", "norm.weight")) and ".0." not in name:
-                tensor *= 3e5  # as a trained model must, to hear the other channels beside such a one
-                tensor[3] = 1
+            tensor, loud = super().read(name), 3e6 / CONFIG.hidden_size**0.5
+            if name.endswith(("proj_in.bias", "context_embedder.bias")):
+                tensor[3] = 3e6
+            elif name == "token_refiner.final_norm.weight":
+                tensor[3] = loud
+            elif name.startswith(("transformer_blocks", "norm_out")) and name.endswith(NORMS):
+                tensor *= loud
+                tensor[3] = 0.1
             return tensor
 
     tensors = Outliers(names.wanted(CONFIG).shapes, device)
+    assert prepared(device, tensors=tensors)[0].fixed[:, 3].min() > 1e6
     exact = velocities(device, tensors=tensors)
-    assert relative_error(exact, velocities(device)) > 0.3
-    assert relative_error(velocities(device, tensors=tensors, fp8=True), exact) < 0.15
+    assert 0.005 < relative_error(velocities(device, tensors=tensors, fp8=True), exact) < 0.06
 
 
 @pytest.mark.gpu

@@ -40,26 +40,25 @@ def _norm_rope(
     partner = tl.where(own < PAIRS, own + PAIRS, tl.where(own < 2 * PAIRS, own - PAIRS, own))
     partner = tl.max_contiguous(tl.multiple_of(partner, RUN), RUN)[None, :]  # lets the second load be as wide
     own = own[None, :]
-    inside = own < DIM
-    mask = (head < heads) & inside
+    mask = (head < heads) & (own < DIM)  # also for the tables, which then load in the heads' own layout
     source = qkv + row.to(tl.int64) * in_row + head * in_head
     if places is None:
         target = out + row.to(tl.int64) * out_row + head * out_head
     else:
         target = out + tl.load(places + row * heads + head, mask=head < heads, other=0).to(tl.int64) * out_row
-    cos = tl.load(cos_table + row % period * DIM + own, mask=inside, other=0.0)
-    sin = tl.load(sin_table + row % period * DIM + own, mask=inside, other=0.0)
+    cos = tl.load(cos_table + row % period * DIM + own, mask=mask, other=0.0)
+    sin = tl.load(sin_table + row % period * DIM + own, mask=mask, other=0.0)
 
     for part in tl.static_range(2):
         x = tl.load(source + part * in_part + own, mask=mask, other=0.0).to(tl.float32)
         other = tl.load(source + part * in_part + partner, mask=mask, other=0.0).to(tl.float32)
         inverse = tl.rsqrt(tl.sum(x * x, axis=1) / DIM + eps)[:, None]
         if gains is not None:
-            x *= tl.load(gains + part * DIM + own, mask=inside, other=0.0).to(tl.float32)
-            other *= tl.load(gains + part * DIM + partner, mask=inside, other=0.0).to(tl.float32)
-        tl.store(
-            target + part * out_part + own, ((x * cos + other * sin) * inverse).to(out.dtype.element_ty), mask=mask
-        )
+            x *= tl.load(gains + part * DIM + own, mask=mask, other=0.0).to(tl.float32)
+            other *= tl.load(gains + part * DIM + partner, mask=mask, other=0.0).to(tl.float32)
+        # Left to choose, the compiler fuses the other product for some heads of a tile, and their last bits differ.
+        turned = tl.fma(x, cos, other * sin) * inverse
+        tl.store(target + part * out_part + own, turned.to(out.dtype.element_ty), mask=mask)
     if COPY_V:
         tl.store(target + 2 * out_part + own, tl.load(source + 2 * in_part + own, mask=mask), mask=mask)
 

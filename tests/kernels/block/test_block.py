@@ -80,6 +80,14 @@ def test_norm_rope_writes_through_any_strides(kernels, draw, device, heads, dim,
     assert_same_rows(ours, twin)
 
 
+@pytest.mark.gpu
+def test_a_heads_bytes_do_not_depend_on_its_place_in_the_launch(kernels, draw):
+    qkv, gains = draw(4000, 3, 1, 128, dtype=torch.bfloat16), draw(2, 128, dtype=torch.bfloat16)
+    out = qkv.new_empty(4000, 3, 11, 128)
+    kernels.norm_rope(qkv.repeat(1, 1, 11, 1), gains, Rope.from_angles(5 * draw(4000, 48), 128), 1e-5, out)
+    assert (out == out[:, :, :1]).all()
+
+
 @pytest.mark.parametrize("rows", [0, 5])
 def test_norm_rope_scatters_heads_to_their_places(kernels, draw, rows):
     qkv, gains, rope = draw(rows, 3, 7, 128), draw(2, 128), Rope.from_angles(draw(rows, 48), 128)
