@@ -8,12 +8,14 @@ import sys
 from unittest.mock import patch
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import h3
 from h3.config.presets import load_settings
 from h3.forecast import forecast_job, list_loras
+from h3.job import plan_job
 from h3.model_configs import RELEASED, find_model
 from h3.placement import timings
 from h3.placement.machine import Machine
@@ -153,3 +155,18 @@ def test_a_lora_on_two_ranks(checkpoint, tmp_path):
     alone = adapted_clip(None, checkpoint, lora)
     assert_identical(first, second)
     assert distance(first, alone)[1] < 0.05 * distance(adapted_clip(None, checkpoint, None), alone)[1]
+
+
+def test_a_job_on_ampere_drops_fp8_unless_it_was_asked_for_by_name(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 6))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "RTX 3090")
+    monkeypatch.setattr("h3.job.this_machine", lambda device: Machine("RTX 3090", (8, 6), 24 * GIB, 64 * GIB))
+
+    def plan(**settings):
+        request, configs = h3.Request(prompt="x"), find_model(RELEASED, offline=True)
+        return plan_job(request, load_settings("fast", **settings), configs, torch.device("cuda"), torch.bfloat16)
+
+    assert plan().settings.fp8 is False
+    assert plan().warnings == ("RTX 3090 has no FP8 arithmetic. The linear layers run without it.",)
+    with pytest.raises(h3.InputError, match="Set fp8 = false"):
+        plan(fp8=True)
