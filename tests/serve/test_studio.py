@@ -133,7 +133,8 @@ def test_keyframes_a_bad_upload_and_the_next_shot(page, server, media):
     expect(page.locator("#keyframes .h3-label")).to_have_text(["<Picture 1>"])
     shown = server.http.get(page.locator("#keyframes img").get_attribute("src")).content
     frames = read_clip(video["file_path"])[0].astype(float)
-    assert np.abs(frames - np.asarray(Image.open(io.BytesIO(shown)))).mean((1, 2, 3)).argmin() == len(frames) - 1
+    distances = np.abs(frames - np.asarray(Image.open(io.BytesIO(shown)))).mean((1, 2, 3))
+    assert distances[-1] < distances.min() + 0.5  # levels; a still ending has several frames as near
 
 
 def test_references_are_relabelled_as_they_are_reordered(page, server, media):
