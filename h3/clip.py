@@ -8,7 +8,7 @@ import numpy as np
 
 from h3.config.settings import Mp4Settings
 from h3.geometry import FPS
-from h3.media import Mp4Writer
+from h3.media import Mp4Writer, check_mp4
 from h3.record import Record
 
 
@@ -36,6 +36,7 @@ class Clip:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an MP4 that also stores the record."""
+        check_mp4(path)
         with open_mp4(Path(path), self.record, self.audio, self.sample_rate) as writer:
             writer.write(self.frames)
         return Path(path)

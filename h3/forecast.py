@@ -1,24 +1,19 @@
 """What a job would take, for `h3 inspect` and the studio. No torch, no CUDA context, no network and no weights."""
 
 import os
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from h3.config.settings import Settings
-from h3.errors import CheckpointError, InputError
 from h3.geometry import Geometry
 from h3.inputs import Inputs, describe, prepare_inputs
-from h3.model_configs import DITS, ModelConfigs, find_model
+from h3.model_configs import ModelConfigs, find_model
 from h3.placement.machine import Machine
 from h3.placement.plan import GIB, DoesNotFit, Placement, place
 from h3.placement.timings import expected_seconds
-from h3.recipe import Recipe, checked_lora, settle
+from h3.recipe import Recipe, settle
 from h3.request import Request
 from h3.sizing import measure
-from h3.weights.locate import locate
-from h3.weights.loras.choose import lora_folders, loras_in
-from h3.weights.loras.known import known_lora
 
 Model = str | os.PathLike[str]
 
@@ -64,14 +59,6 @@ class Forecast:
         return describe(self.request, self.inputs, self.geometry) | extra
 
 
-@dataclass(frozen=True)
-class LoraInfo:
-    name: str  # relative to its folder
-    path: Path
-    summary: str  # empty if there is a problem
-    problem: str | None
-
-
 def forecast_job(
     request: Request,
     settings: Settings,
@@ -103,36 +90,6 @@ def forecast_job(
 def recipe_request(request: Request, settings: Settings, model: Model) -> Request:
     """`request` as it will run: its LoRAs found, and the reference size that a turbo LoRA wants."""
     return settle(request, settings, _configs(model, settings)).request
-
-
-def list_loras(model: Model, settings: Settings) -> list[LoraInfo]:
-    """Every file in the LoRA folders, with those that cannot be used marked."""
-    configs = _configs(model, settings)
-    found = [(folder, path) for folder in lora_folders(configs) for path in loras_in(folder)]
-    return [replace(_info(path, configs), name=path.relative_to(folder).as_posix()) for folder, path in found]
-
-
-def check_lora(path: Model, model: Model, settings: Settings) -> LoraInfo:
-    return _info(Path(path), _configs(model, settings))
-
-
-def _info(path: Path, configs: ModelConfigs) -> LoraInfo:
-    """It has no problem if either DiT can take it."""
-    problems = []
-    for part in DITS:
-        try:
-            source = None if configs.random else locate(configs, part)
-        except CheckpointError:
-            continue
-        try:
-            summary = checked_lora(path, configs, part, source).summary
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        if known := known_lora(path):
-            summary += f"; turbo, {known.steps} steps at shift {known.video_shift:g}"
-        return LoraInfo(path.name, path, summary, None)
-    return LoraInfo(path.name, path, "", problems[0] if problems else f"{configs.name} has no DiT.")
 
 
 def _configs(model: Model, settings: Settings) -> ModelConfigs:

@@ -14,6 +14,7 @@ from h3.config import original
 from h3.config.files import RELEASED, FileSettings, Variant
 from h3.errors import CheckpointError, one_line
 from h3.geometry import Geometry
+from h3.paths import typed_path
 from h3.request import Task
 
 DEMO = "demo"
@@ -168,7 +169,7 @@ def find_model(
         if files.weights:
             raise CheckpointError("The demo model's weights are random, and cannot be mixed with files.")
         return ModelConfigs(name, _DEMO_FOLDER, files=files)
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for "~name")
+    path = typed_path(name)
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for an overlong name)
         return replace(_from_hub(name, offline), files=files)
     if path.is_file():
@@ -183,7 +184,7 @@ def find_model(
     store = home / "models" if (home / "models").is_dir() else home
     if not files.weights and not any(single_files(store)):
         raise CheckpointError(f"{path} holds no model: no diffusers layout, FL2VA or Ref2VA folder, or single files.")
-    if (base := Path(files.configs).expanduser()).is_dir():
+    if (base := typed_path(files.configs)).is_dir():
         return ModelConfigs(str(path), base.resolve(), files=files, store=store)
     try:
         return replace(_from_hub(files.configs, offline), name=str(path), repo=None, files=files, store=store)

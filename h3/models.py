@@ -14,6 +14,7 @@ from h3.encoders.audio_vae import AudioVae
 from h3.encoders.text import TextEncoder
 from h3.encoders.tokens import Tokeniser
 from h3.encoders.video_vae import VideoVae
+from h3.errors import InputError
 from h3.events import Monitor
 from h3.job import Job
 from h3.kernels.block import choose_kernels
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 class Models:
     def __init__(self, configs: ModelConfigs, checkpoint: Checkpoint, device: torch.device, settings: Settings) -> None:
-        self.configs, self.device = configs, device
+        self.configs, self.device, self._built_with = configs, device, settings
         half = settings.dtype == "bfloat16" or (settings.dtype == "auto" and device.type == "cuda")
         self.dtype = torch.bfloat16 if half else torch.float32
         self.kernels = choose_kernels(settings.kernels, device)
@@ -66,6 +67,12 @@ class Models:
     @cached_property
     def audio_vae(self) -> AudioVae:
         return AudioVae(self.configs.part("audio_vae"), self.device)
+
+    def check(self, settings: Settings) -> None:
+        """Refuse settings that these models would silently not follow."""
+        for name in ("dtype", "kernels", "files"):
+            if getattr(settings, name) != getattr(self._built_with, name):
+                raise InputError(f"The setting `{name}` cannot change between the jobs of one pipeline.")
 
     def wanted(self, part: Part) -> Wanted:
         match part:
@@ -139,6 +146,12 @@ class Models:
     def release_dit(self) -> None:
         self._dit = None
         torch.cuda.empty_cache()
+
+    def release(self) -> None:
+        """Leave the card empty. The next job loads what it needs again."""
+        self.audio_vae.release()
+        vars(self).pop("video_vae", None)
+        self.release_dit()
 
     def _time_table(self, part: Part) -> tuple[int, ...] | None:
         if part not in self.tensors:  # once open, a part is the same file whatever else turns up in its folder

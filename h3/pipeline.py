@@ -5,7 +5,7 @@ import os
 import secrets
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,12 +26,14 @@ from h3.expansion import Expander
 from h3.geometry import Size
 from h3.job import Job, plan_job
 from h3.latents import Latents
-from h3.media import check_output
+from h3.media import check_mp4
 from h3.model_configs import DEMO, RELEASED, find_model
 from h3.models import Models
 from h3.parallel.devices import choose_device
 from h3.parallel.ranks import RankError
 from h3.parallel.world import World
+from h3.paths import typed_path
+from h3.prompt import is_structured
 from h3.record import Record, request_json, settings_json
 from h3.request import Request
 from h3.weights.checkpoint import open_files, open_seeded
@@ -42,7 +44,7 @@ AnyPath = str | os.PathLike[str]
 
 
 class Pipeline:
-    """One job at a time. `settings` may be replaced between jobs, apart from its dtype and kernels.
+    """One job at a time. `settings` may be replaced between jobs, apart from its dtype, kernels and files.
 
     In a world of several ranks, each makes the same calls and gets the same clip, or the same H3Error. The first rank
     draws the seed and writes the MP4.
@@ -84,8 +86,9 @@ class Pipeline:
     ) -> Clip:
         """Make a clip. With `output`, its MP4 is encoded while it is decoded, which is quicker than `Clip.save`."""
         with self._working():
-            monitor, target = Monitor(on_progress, cancel), self._target(output)
-            clip = self._decode_or_keep(self._sample(request, monitor, on_estimate), target, monitor)
+            monitor, job = Monitor(on_progress, cancel), self._plan(request)
+            target = self._target(output, request.files)
+            clip = self._decode_or_keep(self._sample(job, monitor, on_estimate), target, monitor)
             if self.world.rank == 0:
                 self.models.finish(monitor)
             return clip
@@ -111,14 +114,15 @@ class Pipeline:
         with self.world.job(), torch.no_grad(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             yield
 
-    def _target(self, output: AnyPath | None) -> Path | None:
+    def _target(self, output: AnyPath | None, inputs: Iterable[Path] = ()) -> Path | None:
         if output is None or self.world.rank:
             return None
-        check_output(path := Path(output).expanduser())
-        return path
+        check_mp4(output, inputs)
+        return typed_path(output)
 
     def _plan(self, request: Request) -> Job:
         models = self.models
+        models.check(self.settings)
         job = plan_job(request, self.settings, models.configs, models.device, models.dtype, gpus=self.world.size)
         # Ranks that differ in any of these would wait for one another in different collectives.
         outline = (job.settings, job.schedule, job.part, job.inputs.canvas, job.inputs.frames, job.inputs.labels)
@@ -137,18 +141,23 @@ class Pipeline:
 
     def _prompt(self, job: Job, monitor: Monitor) -> tuple[str, tuple[str, ...]]:
         """What the model is to read, and the expander's warnings."""
-        if not job.request.expand or self.world.rank:
+        if not job.request.expand:
             return job.request.prompt, ()
-        expander = Expander(job.settings.expansion)
+        settings = job.settings.expansion
+        if settings.model and not settings.url and not is_structured(job.request.prompt):
+            self.models.release()  # the language model spreads over every rank's card
+            self.world.agree()
+        if self.world.rank:
+            return job.request.prompt, ()
+        expander = Expander(settings)
         try:
             expansion = expander.expand(job.request.prompt, job.inputs, seed=job.seed, monitor=monitor)
         finally:
             expander.release()
         return expansion.prompt, expansion.warnings
 
-    def _sample(self, request: Request, monitor: Monitor, on_estimate: OnEstimate | None) -> Latents:
-        models, configs = self.models, self.models.configs
-        job = self._plan(request)
+    def _sample(self, job: Job, monitor: Monitor, on_estimate: OnEstimate | None) -> Latents:
+        models, configs, request = self.models, self.models.configs, job.request
         settings, inputs, schedule, seed = job.settings, job.inputs, job.schedule, job.seed
         log.info(
             "%s, %s, %d frames, %d steps, seed %d", request.task, inputs.canvas, inputs.frames, schedule.steps, seed
@@ -156,9 +165,10 @@ class Pipeline:
         if settings.approximations:
             log.info("Approximations: %s", "; ".join(settings.approximations))
         warnings = _warn(job.warnings)
-        self._open(job, monitor)
+        # The prompt comes first, so that a wrong key or address is not found after a long download.
         prompt, notes = self.world.share(self._prompt(job, monitor))
         warnings += _warn(notes)
+        self._open(job, monitor)
 
         conditioning = self._conditioner(prompt, inputs, monitor)
         layout = conditioning.layout(configs.geometry, inputs.canvas, inputs.frames)
@@ -209,6 +219,7 @@ class Pipeline:
     def _decode_or_keep(self, latents: Latents, output: Path | None, monitor: Monitor) -> Clip:
         """Minutes of sampling must outlive a failed decode, so the latents are on disk until the clip is whole."""
         kept: Path = self.world.share(None if self.world.rank else _keep(latents, output))
+        advice = f"The latents are kept: run `h3 decode {shlex.quote(str(kept))}`."
         try:
             clip = decode(self.models, latents, output, self.world, monitor)
             self.world.agree()
@@ -217,8 +228,10 @@ class Pipeline:
             raise
         except (DecodeError, RankError):  # from another rank
             raise
+        except (KeyboardInterrupt, SystemExit):
+            log.warning(advice)
+            raise
         except Exception as error:
-            advice = f"The latents are kept: run `h3 decode {shlex.quote(str(kept))}`."
             raise DecodeError(f"Decoding failed: {one_line(error).rstrip('.')}. {advice}", kept) from error
         kept.unlink(missing_ok=True)
         return clip

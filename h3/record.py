@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from h3.config.presets import load_settings, preset_in
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.media import read_record
@@ -14,6 +15,8 @@ FORMAT = 1
 
 # These describe a machine, may name a private server, and do not change the clip.
 _LOCAL_SETTINGS = {"parallel", "expansion", "memory"}
+_BESIDE_PRESETS = ("dtype", "kernels", "files", "mp4")
+_SHAPE_A_PROMPT = {"prompt", "expand", "seconds", "first_frame", "last_frame", "references"}
 _IN_MEMORY = {"in_memory": True}
 
 
@@ -50,15 +53,34 @@ class Record:
         return {"format": FORMAT, **asdict(self)}
 
     def to_request(self, **changes: Any) -> Request:
-        """The request that makes this clip again. An expanded prompt is reused, not written anew."""
+        """The request that makes this clip again. A change displaces the stored fields that it cannot go with."""
         stored = dict(self.request)
-        if self.expanded_prompt and "prompt" not in changes:
+        # An expanded prompt is reused while its times and labels still hold.
+        if self.expanded_prompt and all(changes[name] == stored[name] for name in changes.keys() & _SHAPE_A_PROMPT):
             stored |= {"prompt": self.expanded_prompt, "expand": False}
+            changes = {name: value for name, value in changes.items() if name not in ("prompt", "expand")}
+        given = {name for name, value in changes.items() if value}
+        if given & {"width", "height"}:
+            stored |= {"aspect": "auto", "short_edge": None}
+        if given & {"aspect", "short_edge"} and stored.get("width"):
+            edge = min(self.width, self.height)
+            stored |= {"width": None, "height": None, "aspect": f"{self.width}:{self.height}", "short_edge": edge}
+        if "references" in given:
+            stored |= {"first_frame": None, "last_frame": None}
+        if given & {"first_frame", "last_frame"}:
+            stored["references"] = []
         stored |= changes
         for name, value in stored.items():
             if value == _IN_MEMORY or (isinstance(value, list) and _IN_MEMORY in value):
                 raise InputError(f"This clip's {name} came from memory, not from a file. Give it again.")
         return Request(**stored)
+
+    def to_settings(self, preset: str | None = None, config: Path | None = None, **overrides: Any) -> Settings:
+        """The stored settings, as `load_settings` would lay others over them. A preset replaces what presets set."""
+        stored = Settings(**self.settings)
+        if preset := preset or (preset_in(config) if config else None):
+            stored = load_settings(preset).replace(**{name: getattr(stored, name) for name in _BESIDE_PRESETS})
+        return load_settings(stored, config, **overrides)
 
 
 def request_json(request: Request) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from h3.checked import Checked
 from h3.geometry import FPS, MAX_ASPECT
+from h3.paths import typed_path
 
 MAX_PROMPT_CHARACTERS = 20_000
 MAX_REFERENCES = 12
@@ -46,7 +47,7 @@ def _local_path(value: Any) -> Path:
         raise ValueError(f"{text!r:.80} is a URL. Download it and give the file's path.")
     if not text.strip() or "\0" in text:
         raise ValueError(f"{text!r} is not a file's path.")
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for a file called "~name")
+    return typed_path(text)
 
 
 class MediaFile(Checked):
@@ -103,6 +104,12 @@ class Request(Checked):
             return "ref2va"
         return "t2va" if self.first_frame is None and self.last_frame is None else "fl2va"
 
+    @property
+    def files(self) -> list[Path]:
+        """The keyframes and references that are read from disk."""
+        keyframes = [frame for frame in (self.first_frame, self.last_frame) if isinstance(frame, Path)]
+        return keyframes + [reference.path for reference in self.references if isinstance(reference, MediaFile)]
+
     @field_validator("references", "loras", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
@@ -132,7 +139,7 @@ class Request(Checked):
     @classmethod
     def _short_enough(cls, seconds: float) -> float:
         # 15 s becomes 362 frames, and a clip's own true length must be a valid request.
-        if round(seconds * FPS) > MAX_SECONDS * FPS + 2:
+        if seconds * FPS > MAX_SECONDS * FPS + 2.5:
             raise ValueError(f"the model makes at most {MAX_SECONDS} s, not {seconds:g}.")
         return seconds
 

@@ -117,13 +117,33 @@ def test_a_drawn_seed_is_reported_and_the_mp4_makes_the_clip_again(pipeline, tmp
         ({"first_frame": "absent.png"}, "out.mp4", "absent.png"),
         ({"width": 100, "height": 64}, "out.mp4", "32"),
         ({}, ".", "folder"),
+        ({}, "out.png", "must end in .mp4"),
+        ({"expand": True}, "out.mp4", "is not set"),
     ],
 )
 def test_bad_input_is_refused_before_the_weights_are_looked_at(checkpoint, tmp_path, changes, output, cause):
     folder = shutil.copytree(checkpoint, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    expansion = {"url": "http://127.0.0.1:9", "model": "any", "key_variable": "H3_TEST_ABSENT_KEY"}
     with pytest.raises(h3.InputError, match=cause) as caught:
-        open_pipeline(folder).generate(SMALL.replace(**changes), output=tmp_path / output)
+        open_pipeline(folder, expansion=expansion).generate(SMALL.replace(**changes), output=tmp_path / output)
     assert not isinstance(caught.value, h3.CheckpointError)
+
+
+def test_a_clip_never_replaces_its_own_input(pipeline, tmp_path):
+    source = pipeline.generate(SMALL.replace(seconds=2.5)).save(tmp_path / "source.mp4")
+    (link := tmp_path / "link.mp4").symlink_to(source)
+    before = source.read_bytes()
+    with pytest.raises(h3.InputError, match="its own input"):
+        pipeline.generate(SMALL.replace(references=[source]), output=link)
+    assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("change", [{"dtype": "bfloat16"}, {"kernels": "triton"}, {"files": {"variant": "ref2va"}}])
+def test_what_was_fixed_at_loading_cannot_change(checkpoint, change):
+    pipeline = open_pipeline(checkpoint)
+    pipeline.settings = pipeline.settings.replace(**change)
+    with pytest.raises(h3.InputError, match=f"`{next(iter(change))}` cannot change"):
+        pipeline.generate(SMALL)
 
 
 @pytest.mark.parametrize(

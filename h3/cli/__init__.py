@@ -44,5 +44,12 @@ def main(arguments: list[str] | None = None) -> None:
     except H3Error as error:
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except RuntimeError as error:
+        import torch
+
+        if not isinstance(error, torch.OutOfMemoryError):
+            raise
+        print("error: The GPU ran out of memory. Close what else uses it, or lower --max-gpu-memory.", file=sys.stderr)
+        sys.exit(1)
     finally:
         log.removeHandler(handler)

@@ -42,11 +42,11 @@ def compare(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Make one request under several presets: the time of each, and its distance from exact."""
-    from h3.media import check_output
+    from h3.media import check_mp4
 
     request, variants = flags.request(), _variants(presets or ["fast", "fastest"], config)
     for name in (*variants, _SHEET):
-        check_output(out_dir / f"{name}.mp4")
+        check_mp4(out_dir / f"{name}.mp4", request.files)
 
     from h3.compare.sheet import write_side_by_side
     from h3.compare.trials import run_trials

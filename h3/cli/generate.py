@@ -1,5 +1,7 @@
 """h3 generate and h3 decode."""
 
+import signal
+import sys
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -43,18 +45,22 @@ def generate(
     again: Annotated[Path | None, Option("--from", help="Take all that is not given from this MP4 of h3's.")] = None,
 ) -> None:
     """Make one clip."""
-    from h3.media import check_output
+    from h3.media import check_mp4
     from h3.record import Record
 
     overrides: dict[str, Any] = {"attention": {"backend": attention}} if attention else {}
     overrides |= machine.overrides() | llm_overrides(llm, llm_url)
     if again:
-        record = Record.read(again)
-        request, model = record.to_request(**flags.given()), model or record.model
-        settings = load_settings(preset or Settings(**record.settings), config, **overrides)
+        record, changes = Record.read(again), flags.given()
+        settings, model = record.to_settings(preset, config, **overrides), model or record.model
+        if "loras" in changes or settings.steps != record.settings.get("steps"):
+            changes.setdefault("steps", None)  # the stored count would win over the new preset's or LoRA's
+        request = record.to_request(**changes)
     else:
         request, settings = flags.request(), load_settings(preset, config, **overrides)
-    check_output(output)
+    check_mp4(output, request.files)
+    if gpus == 1:
+        _tidy_up_when_terminated()
 
     from h3.parallel.launch import launch
 
@@ -83,6 +89,7 @@ def decode(
     from h3.latents import Latents
     from h3.pipeline import Pipeline
 
+    _tidy_up_when_terminated()
     kept = Latents.load(latents)
     output = output or latents.with_name(latents.stem.removesuffix(".latents") + ".mp4")
     stored = {name: value for name, value in kept.record.settings.items() if name in ("dtype", "files")}
@@ -91,6 +98,11 @@ def decode(
     with show_progress() as on_progress:
         clip = pipeline.decode(kept, output=output, on_progress=on_progress)
     _report(clip, output)
+
+
+def _tidy_up_when_terminated() -> None:
+    """Unwinding removes the half-written MP4. Several ranks cannot do this: they may be waiting in a collective."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _report(clip: "Clip", output: Path) -> None:

@@ -39,8 +39,10 @@ def run_trials(
     """Write `folder`/NAME.mp4 for each variant. All have the same seed and, if it is expanded, the same prompt."""
     models, own = pipeline.models, pipeline.settings
     for name, settings in variants.items():
-        if (settings.dtype, settings.kernels) != (own.dtype, own.kernels):
-            raise InputError(f"{name} sets another dtype or other kernels, which one comparison cannot mix.")
+        try:
+            models.check(settings)
+        except InputError as error:
+            raise InputError(f"{name} cannot join this comparison. {error}") from None
         plan_job(request, settings, models.configs, models.device, models.dtype)
 
     request = request.replace(seed=secrets.randbits(32)) if request.seed is None else request

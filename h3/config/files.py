@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, field_validator
 
 from h3.checked import Checked
+from h3.paths import typed_path
 
 RELEASED = "MiniMaxAI/MiniMax-H3"
 
@@ -17,7 +18,7 @@ def _absolute(path: Any) -> str:
     """An MP4 records these, and is made again from any folder. Links stay: a file is known by its name."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path).strip() or "\0" in os.fspath(path):
         raise ValueError(f"{path!r} is not a path.")
-    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111 (Path.expanduser raises for "~name")
+    return os.path.abspath(typed_path(path))  # noqa: PTH100
 
 
 LocalPath = Annotated[str, BeforeValidator(_absolute)]

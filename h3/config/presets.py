@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from h3.config.settings import Settings
 from h3.errors import InputError
+from h3.paths import typed_path
 
 FORMAT = 1
 
@@ -28,6 +29,11 @@ def load_settings(
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
     return Settings(**overlay(fields, overrides))
+
+
+def preset_in(config: str | os.PathLike[str]) -> str | None:
+    """The preset that a settings file names."""
+    return _read(Path(config)).get("preset")
 
 
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,7 +70,7 @@ def _preset(name: str) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        fields = tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+        fields = tomllib.loads(typed_path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except ValueError as error:

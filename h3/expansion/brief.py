@@ -1,5 +1,6 @@
 """What a request's inputs fix about its prompt."""
 
+import re
 from dataclasses import dataclass
 
 from h3.inputs.types import Inputs
@@ -18,6 +19,7 @@ class Brief:
 
     @classmethod
     def of(cls, words: str, inputs: Inputs) -> "Brief":
+        words = re.sub(r'\\"([^"]*)\\"', r"“\1”", words)  # as copied out of JSON, or typed within a quotation
         return cls(words, inputs, find_quotes(words))
 
     @property

@@ -1,10 +1,8 @@
 """A chat model in this process: M3 on our decode path, any other on transformers' `generate`."""
 
 import gc
-import os
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ from h3.config.expansion import ExpansionSettings
 from h3.errors import CheckpointError, InputError
 from h3.expansion.chat import Message, Reply, thinking_switches
 from h3.m3 import Decoder, is_m3
+from h3.paths import typed_path
 
 M3_TOP_K = 40  # from its model card
 
@@ -138,9 +137,8 @@ class LocalModel:
 
 def _located(name: str) -> str:
     """A Hub id as it is, or a folder with "~" expanded."""
-    folder = os.path.expanduser(name)  # noqa: PTH111 (Path's raises for "~name")
-    if Path(folder).is_dir():
-        return folder
+    if (folder := typed_path(name)).is_dir():
+        return str(folder)
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
         raise CheckpointError(f"Cannot load the expansion model {name}: there is no such folder.")
     return name

@@ -2,17 +2,28 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from h3.errors import InputError
 from h3.media.files import printable
+from h3.paths import typed_path
 
 
 def check_output(path: str | os.PathLike[str]) -> None:
     """Raise InputError unless a file can be written at `path`. Makes its folder if that is missing."""
     _claim(path)[1].unlink()
+
+
+def check_mp4(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> None:
+    """As `check_output`, for a clip that is to be made from the files `inputs`."""
+    check_output(path)
+    target, name = typed_path(path), printable(os.fspath(path))
+    if target.exists() and any(file.exists() and target.samefile(file) for file in inputs):
+        raise InputError(f"The clip would replace its own input, {name}. Give it another name.")
+    if target.suffix.lower() != ".mp4":
+        raise InputError(f"Cannot write {name}: a clip is an MP4, so its name must end in .mp4.")
 
 
 @contextmanager
@@ -32,7 +43,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 def _claim(path: str | os.PathLike[str]) -> tuple[Path, Path]:
     text = os.fspath(path)
     try:
-        target = Path(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111 (Path's raises for "~name")
+        target = Path(os.path.realpath(typed_path(text)))
         with suppress(FileNotFoundError):
             target.stat()  # raises for a name that is too long, or a folder that is a file
         if target.is_dir() or text.endswith(("/", os.sep)):

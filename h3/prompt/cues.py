@@ -16,8 +16,8 @@ _SURFACE = (
     r"subtitles?|headline|text|lettering|graffiti|(?:t-)?shirt|(?<!off-)(?<!off )screen|display|note|card|plaque|menu"
 )
 _SHOWN = (
-    r"\b(?:reads?|reading|written|writes?|printed|painted|marked|label+ed|titled|spell(?:s|ing)?|engraved|displays|"
-    r"types|appears)\b|写|寫|字幕|标题|招牌|文字|看板|書"
+    r"\b(?:reads?|reading|written|writes?|printed|painted|marked|label+ed|titled|spell(?:s|ing)?|engraved|"
+    r"display(?:s|ed|ing)|show(?:s|ing)|types|appears)\b|写|寫|字幕|标题|招牌|文字|看板|書"
 )
 _CUE = re.compile(rf"(?P<spoken>{_SPOKEN})|(?P<shown>{_SHOWN})|\b(?P<surface>{_SURFACE})\b", re.IGNORECASE)
 _ON_SURFACE = re.compile(rf"(?i)\b(?:{_SURFACE})\W*$")

@@ -8,6 +8,9 @@ from h3.prompt.cues import SPEECH_VERBS, is_spoken
 from h3.prompt.language import guess_language, named_language
 
 _ALLUSION = re.compile(r"\b(?:style of|inspired by|reminiscent of|like in|(?:movie|film|game|song))\s*$", re.IGNORECASE)
+_EMPHASIS = re.compile(
+    r"(?i)(?:^|\b(?:an?|the|some|my|his|her|its|their|very|so|is|are|looks?|feels?|of|in|with|and)|,)\s*$"
+)
 _SENTENCE_END = r"[.!?;](?:\s|$)|[。！？\n]"
 _PERSONAL = r"[?!？！]|\b(?:I|(?i:we|you|your|my|me|let's))\b"  # what talk has and description lacks
 _INNER_STOP = r"\.(?=\w)|(?<=\b[MD]r)\.|(?<=\bMs)\.|(?<=\bMrs)\."  # ends no sentence
@@ -90,10 +93,10 @@ def find_quotes(text: str) -> tuple[Quote, ...]:
                 spoken = quotes[-1].spoken
             elif re.search(r"[.,!?…。！？؟]$", words) or before.endswith((":", "：")):
                 spoken = True
-            elif words.islower():
+            elif words.islower() and _EMPHASIS.search(before):
                 continue
             else:
-                spoken = False
+                spoken = words.islower()
         named = (match["language"] or "").strip() or named_language(before) or named_language(after.split(",")[0])
         language = named or guess_language(words)
         quotes.append(Quote(words, spoken, language, certain, not match["bare"], (start, match.end())))

@@ -20,14 +20,18 @@ def download(repo: str, snapshot: Path, paths: list[Path], monitor: Monitor) -> 
     if not names:
         return
     try:
-        sizes = [get_hf_file_metadata(hf_hub_url(repo, name, revision=snapshot.name)).size or 0 for name in names]
-        needed, free = sum(sizes), shutil.disk_usage(snapshot).free
+        files = [get_hf_file_metadata(hf_hub_url(repo, name, revision=snapshot.name)) for name in names]
+        # After a commit to the repository, its unchanged files are only linked again.
+        sizes = {
+            file.etag: file.size or 0 for file in files if not (snapshot.parents[1] / f"blobs/{file.etag}").exists()
+        }
+        needed, free = sum(sizes.values()), shutil.disk_usage(snapshot).free
         if needed > free:
             raise CheckpointError(
                 f"This job needs {needed / 2**30:.1f} GiB more of {repo}, and {snapshot.parents[2]} has "
                 f"{free / 2**30:.1f} GiB free. Make room, or set HF_HOME to a larger disk."
             )
-        log.info("Downloading %d files of %s, %.1f GiB", len(names), repo, needed / 2**30)
+        log.info("Downloading %d files of %s, %.1f GiB", len(sizes), repo, needed / 2**30)
         with monitor.stage("download", needed) as advance:
             for name in names:
                 hf_hub_download(repo, name, revision=snapshot.name, tqdm_class=_reporter(advance))

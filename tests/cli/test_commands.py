@@ -1,11 +1,13 @@
 """The command line, called as a shell calls it."""
 
 import json
+import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import torch
 
 import h3
 from h3.cli import main
@@ -25,7 +27,9 @@ def h3_command(capsys, checkpoint, tmp_path, monkeypatch):
             main([str(argument) for argument in arguments])
         return ended.value.code, *capsys.readouterr()
 
-    return call
+    usual = signal.getsignal(signal.SIGTERM)
+    yield call
+    signal.signal(signal.SIGTERM, usual)
 
 
 SHORT = ("--seconds", 1, "--steps", 2, "--device", "cpu")
@@ -50,6 +54,45 @@ def test_a_clip_is_made_again_from_its_mp4_in_another_folder(h3_command, tmp_pat
     assert (elsewhere / "out.mp4").read_bytes() == (tmp_path / "out.mp4").read_bytes()
 
 
+def test_new_settings_bring_their_steps_and_leave_the_rest(h3_command, tmp_path, monkeypatch):
+    (tmp_path / "small.toml").write_text("[mp4]\ncrf = 30")
+    (tmp_path / "three.toml").write_text("steps = 3")
+    (tmp_path / "turbo.toml").write_text("preset = 'turbo4'")
+    monkeypatch.setenv("H3_MODEL", "demo")  # it needs no turbo LoRA
+    assert h3_command("generate", "A fox", "--short-edge", 32, "--config", "small.toml", *SHORT)[0] == 0
+    for flags, steps in [
+        (("--seed", 1), 2),
+        (("--preset", "turbo4"), 4),
+        (("--config", "turbo.toml"), 4),
+        (("--config", "three.toml"), 3),
+        (("--preset", "turbo4", "--steps", 1), 1),
+    ]:
+        assert h3_command("generate", "--from", "out.mp4", "-o", "again.mp4", "--device", "cpu", *flags)[0] == 0
+        record = Record.read("again.mp4")
+        assert (record.request["steps"], record.settings["mp4"]["crf"]) == (steps, 30)
+
+
+def test_running_out_of_memory_is_one_line(h3_command, monkeypatch):
+    def out_of_memory(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("h3.pipeline.denoise", out_of_memory)
+    status, _, err = h3_command("generate", "A fox", *SHORT)
+    assert status == 1
+    assert err.splitlines()[-1].startswith("error: The GPU ran out of memory")
+
+
+def test_a_terminated_decode_leaves_its_latents_and_no_partial_file(h3_command, tmp_path, monkeypatch):
+    def terminated(*_, **__):
+        signal.raise_signal(signal.SIGTERM)
+        yield
+
+    monkeypatch.setattr(VideoVae, "decode", terminated)
+    status, _, err = h3_command("generate", "A fox", *SHORT)
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (143, ["out.latents.safetensors"])
+    assert "h3 decode out.latents.safetensors" in err
+
+
 def test_a_failed_decode_is_finished_by_the_command_that_it_names(h3_command, tmp_path, monkeypatch):
     def out_of_memory(*_, **__):
         raise RuntimeError("CUDA out of memory")
@@ -68,6 +111,9 @@ def test_a_failed_decode_is_finished_by_the_command_that_it_names(h3_command, tm
     [
         ((), "prompt is required"),
         (("x", "--seconds", 16), "at most 15"),
+        (("x", "--seconds", 1e308), "at most 15"),
+        (("x", "-o", "clip.webm"), "must end in .mp4"),
+        (("x", "--config", "~nobody-here/a.toml"), "No such file"),
         (("x", "--width", 1280, "--height", 720), "704"),
         (("x", "--ref", "absent.wav"), "absent.wav"),
         (("x", "--preset", "quick"), "Choose from exact"),

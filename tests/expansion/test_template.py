@@ -83,3 +83,10 @@ def test_the_benchmarks_requests_and_that_it_can_count_a_loss():
     assert [figures[name] for name in ("requests", "valid", "words_intact", "template")] == [20] * 4
     case = cases()[0]
     assert tally(ExpansionSettings(), [type(case)(case.request, ("Hello.",), ())])["words_intact"] == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "line"), [(r"He says \"Go home.\"", "Go home."), (r'He says "Say \"hi\" to her."', "Say “hi” to her.")]
+)
+def test_escaped_quotation_marks_are_quotation_marks(words, line):
+    assert [quote.words for quote in Brief.of(words, prepare()).quotes] == [line]

@@ -50,6 +50,7 @@ def test_speech(text, lines):
         'The sign above the door says "go home!"',
         'On the wall a poster says "go home!"',
         'A robot with a screen that says "go home!"',
+        'A phone displaying "go home!"',
         'A 27" panel displays "go home!"',
         '"go home!" appears on a mirror',
     ],
@@ -73,7 +74,9 @@ def test_what_is_neither(text):
     assert found(text) == []
 
 
-@pytest.mark.parametrize("text", ['A robot beeps "Low battery"', 'A man holding a sign saying "STOP"'])
+@pytest.mark.parametrize(
+    "text", ['A robot beeps "Low battery"', 'A cow goes "moo"', 'A man holding a sign saying "STOP"']
+)
 def test_doubt_is_recorded(text):
     assert [quote.certain for quote in find_quotes(text)] == [False]
 

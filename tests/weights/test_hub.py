@@ -14,7 +14,7 @@ from huggingface_hub import constants
 
 import h3
 
-REPO, COMMIT = "someone/small-h3", "c" * 40
+REPO = "someone/small-h3"
 REQUEST = h3.Request(prompt="A red fox", seconds=1, steps=1, seed=0)
 
 
@@ -26,13 +26,13 @@ class Handler(BaseHTTPRequestHandler):
             listing = [{"type": "file", "path": n, "size": len(b), "oid": digest(b)} for n, b in hub.files.items()]
             body = json.dumps(listing).encode()
         elif path.startswith("/api/"):
-            body = json.dumps({"id": REPO, "sha": COMMIT, "siblings": [{"rfilename": n} for n in hub.files]}).encode()
+            body = json.dumps({"id": REPO, "sha": hub.sha, "siblings": [{"rfilename": n} for n in hub.files]}).encode()
         elif name in hub.files and name not in hub.broken:
             body = hub.files[name]
         else:
             return self.send_error(404)
         self.send_response(200)
-        for header, value in (("Content-Length", len(body)), ("ETag", digest(body)), ("X-Repo-Commit", COMMIT)):
+        for header, value in (("Content-Length", len(body)), ("ETag", digest(body)), ("X-Repo-Commit", hub.sha)):
             self.send_header(header, value)
         self.end_headers()
         if self.command == "GET":
@@ -54,7 +54,7 @@ def hub(checkpoint, tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files = {str(p.relative_to(checkpoint)): p.read_bytes() for p in checkpoint.rglob("*") if p.is_file()}
     server.files["FL2VA/transformer/model.safetensors"] = b"the original packaging"
-    server.fetched, server.broken = [], set()
+    server.fetched, server.broken, server.sha = [], set(), "c" * 40
     url = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", url)
     monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", url)
@@ -102,3 +102,11 @@ def test_a_failed_or_cancelled_download_is_taken_up_again(hub):
         generate(cancel=SimpleNamespace(is_set=lambda: len(weights(hub.fetched)) > 2))
     assert len(generate().frames) == 39
     assert len(weights(hub.fetched)) == len(set(weights(hub.fetched))) + 1  # the file that the cancel cut short
+
+
+def test_a_new_commit_needs_no_room_for_the_files_that_it_left_alone(hub, monkeypatch):
+    generate()
+    fetched, hub.sha = weights(hub.fetched), "d" * 40
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
+    assert len(generate().frames) == 39
+    assert weights(hub.fetched) == fetched

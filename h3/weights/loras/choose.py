@@ -7,6 +7,7 @@ from pathlib import Path
 
 from h3.errors import InputError
 from h3.model_configs import ModelConfigs
+from h3.paths import typed_path
 from h3.weights.locate import published_name
 from h3.weights.loras.known import Known
 
@@ -39,7 +40,7 @@ def loras_in(folder: Path) -> Iterator[Path]:
 
 def find_lora(name: str, folders: Sequence[Path]) -> Path:
     """A path, or a name in one of `folders` with or without its suffix. A folder stands for PEFT's file in it."""
-    typed = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for "~name")
+    typed = str(typed_path(name))
     for folder in (Path(), *folders):
         for ending in ("", ".safetensors", "/adapter_model.safetensors", "/pytorch_lora_weights.safetensors"):
             if name and os.path.isfile(path := folder / (typed + ending)):  # noqa: PTH113
