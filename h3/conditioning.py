@@ -52,7 +52,7 @@ class Conditioner:
 
     def __call__(self, prompt: str, inputs: Inputs, monitor: Monitor) -> Conditioning:
         world, digests = self._world, [_digest(item) for item in inputs.items]
-        key = (prompt, *digests)
+        key: tuple[str | bytes, ...] = (prompt, *digests)
         owners = [-(number + 1) % world.size for number in range(len(digests))]
         own = {d: item for d, item, owner in zip(digests, inputs.items, owners, strict=True) if owner == world.rank}
         self._media = {digest: self._media[digest] for digest in digests if digest in self._media}

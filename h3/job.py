@@ -1,7 +1,7 @@
 """A request with every default filled in and every check made, before any weights are fetched or read."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -11,6 +11,7 @@ from h3.dit.linear import check_fp8
 from h3.errors import InputError
 from h3.inputs import Inputs, prepare_inputs
 from h3.model_configs import ModelConfigs, Part, dit_part
+from h3.parallel.world import World
 from h3.placement.allocator import this_machine
 from h3.placement.needs import Needs
 from h3.placement.plan import CONTEXT, Placement, place
@@ -43,9 +44,19 @@ class Job:
         return self.recipe.part
 
 
+def draw_seed() -> int:
+    return secrets.randbits(32)
+
+
 def plan_job(
-    request: Request, settings: Settings, configs: ModelConfigs, device: torch.device, dtype: torch.dtype, gpus: int = 1
+    request: Request,
+    settings: Settings,
+    configs: ModelConfigs,
+    device: torch.device,
+    dtype: torch.dtype,
+    world: World | None = None,
 ) -> Job:
+    world = world or World()
     if not isinstance(request, Request):
         raise InputError(f"Expected an h3.Request, such as h3.Request(prompt=...), not {type(request).__name__}.")
     config, notes = configs.dit(dit_part(request.task)), []
@@ -64,8 +75,8 @@ def plan_job(
         recipe.settings.video_shift or configs.shift("scheduler"),
         recipe.settings.audio_shift or configs.shift("audio_scheduler"),
     )
-    seed = secrets.randbits(32) if request.seed is None else request.seed
+    seed = draw_seed() if request.seed is None else request.seed
     inputs = prepare_inputs(recipe.request, configs.geometry)
-    needs = measure(recipe, inputs, configs, item=dtype.itemsize, gpus=gpus)
+    needs = replace(measure(recipe, inputs, configs, item=dtype.itemsize, gpus=world.size), on_host=world.on_host)
     placement = place(needs, this_machine(device), context=CONTEXT if device.type == "cuda" else 0)
     return Job(recipe, inputs, schedule, seed, needs, placement, (*inputs.warnings, *recipe.warnings, *notes))

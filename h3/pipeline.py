@@ -22,7 +22,7 @@ from h3.decode import decode
 from h3.denoise import OnEstimate, denoise
 from h3.errors import Cancelled, DecodeError, InputError, one_line
 from h3.events import Flag, Monitor, Progress
-from h3.expansion import Expander
+from h3.expansion import Expander, runs_here
 from h3.geometry import Size
 from h3.job import Job, plan_job
 from h3.latents import Latents
@@ -33,7 +33,6 @@ from h3.parallel.devices import choose_device
 from h3.parallel.ranks import RankError
 from h3.parallel.world import World
 from h3.paths import typed_path
-from h3.prompt import is_structured
 from h3.record import Record, request_json, settings_json
 from h3.request import Request
 from h3.weights.checkpoint import open_files, open_seeded
@@ -100,12 +99,15 @@ class Pipeline:
         output: AnyPath | None = None,
         on_progress: Callable[[Progress], None] | None = None,
         cancel: Flag | None = None,
+        keep: bool = False,
     ) -> Clip:
-        """Finish a job from its kept latents. Only the VAEs are loaded."""
+        """Finish a job from its latents. Only the VAEs are loaded. With `keep`, a failure is as in `generate`."""
         with self._working():
             monitor, target = Monitor(on_progress, cancel), self._target(output)
             self._check_latents(latents)
             self.models.open("vae", "audio_vae", monitor=monitor)
+            if keep:
+                return self._decode_or_keep(latents, target, monitor)
             return decode(self.models, latents, target, self.world, monitor)
 
     @contextmanager
@@ -123,7 +125,7 @@ class Pipeline:
     def _plan(self, request: Request) -> Job:
         models = self.models
         models.check(self.settings)
-        job = plan_job(request, self.settings, models.configs, models.device, models.dtype, gpus=self.world.size)
+        job = plan_job(request, self.settings, models.configs, models.device, models.dtype, self.world)
         # Ranks that differ in any of these would wait for one another in different collectives.
         outline = (job.settings, job.schedule, job.part, job.inputs.canvas, job.inputs.frames, job.inputs.labels)
         seed, first = self.world.share((job.seed, outline))
@@ -144,7 +146,7 @@ class Pipeline:
         if not job.request.expand:
             return job.request.prompt, ()
         settings = job.settings.expansion
-        if settings.model and not settings.url and not is_structured(job.request.prompt):
+        if runs_here(settings, job.request.prompt):
             self.models.release()  # the language model spreads over every rank's card
             self.world.agree()
         if self.world.rank:
@@ -210,8 +212,8 @@ class Pipeline:
     def _check_latents(self, latents: Latents) -> None:
         configs, record = self.models.configs, latents.record
         geometry, size = configs.geometry, Size(record.width, record.height)
-        video = (configs.part("vae")["latent_channels"], geometry.latent_frames(record.frames))
-        video += (size.height // geometry.latent_scale, size.width // geometry.latent_scale)
+        grid = size.height // geometry.latent_scale, size.width // geometry.latent_scale
+        video = (configs.part("vae")["latent_channels"], geometry.latent_frames(record.frames), *grid)
         audio = (2, geometry.audio_latents(record.frames), configs.part("audio_vae")["latent_channels"])
         if latents.video.shape != video or latents.audio.shape != audio:
             raise InputError(f"These latents were made with {record.model}, and do not fit {configs.name}.")

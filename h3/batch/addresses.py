@@ -11,6 +11,7 @@ from urllib.request import Request, url2pathname, urlopen
 
 from h3.errors import InputError, one_line
 from h3.media.output import replacing
+from h3.paths import typed_path
 
 MAX_DOWNLOAD = 2 * 2**30  # bytes
 _TIMEOUT = 30  # seconds of silence
@@ -20,7 +21,7 @@ def beside(folder: Path, written: object) -> object:
     """A path, taken from the job file's folder. Anything else is left for Request to refuse."""
     if not isinstance(written, str) or not written.strip() or re.match(r"\w[\w+.-]+://|.*\0", written):
         return written
-    path = folder / os.path.expanduser(written.strip())  # noqa: PTH111 (Path's raises for "~name")
+    path = folder / typed_path(written.strip())
     from_windows = folder / written.strip().replace("\\", "/")
     return str(from_windows if os.path.lexists(from_windows) and not os.path.lexists(path) else path)
 

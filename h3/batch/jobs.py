@@ -46,8 +46,9 @@ def read_jobs(path: Path, cache: Path, defaults: Mapping[str, Any]) -> list[Batc
                 raise InputError(row.error)
             fields = {key: value for key, value in row.fields.items() if key != "id"}
             name = _given_id(row.fields.get("id"))
-            order = _order(fields, path.absolute().parent, cache, defaults)
-            name = name or _made_id(order, row, repeats)
+            read = partial(_order, fields, path.absolute().parent, cache)
+            order = read(defaults)
+            name = name or _made_id(read({}) if defaults and is_body(fields) else order, row, repeats)
             count = len(order.requests)
             names = [name] if count == 1 else [f"{name}-{output}" for output in range(count)]
             if taken := next((each for each in names if each.casefold() in lines), None):
@@ -94,18 +95,29 @@ def _bare_name(file: Path | MediaFile) -> str:
 
 
 def _order(fields: dict[str, Any], folder: Path, cache: Path, defaults: Mapping[str, Any]) -> Order:
+    fields = dict(fields)
     for name in fields.keys() & {"first_frame", "last_frame", "references"}:
         fields[name] = _located(fields[name], folder)
     if loras := fields.get("loras"):
         fields["loras"] = [_located_lora(lora, folder) for lora in (loras if isinstance(loras, list) else [loras])]
     fields = {name: value for name, value in fields.items() if value != "" or name == "prompt"}
     if is_body(fields):
-        names = {"steps": "num_inference_steps", "seed": "seed", "loras": "loras", "expand": "expand"}
-        lacking = {names[name]: value for name, value in defaults.items() if name in names}
-        return read_body(lacking | fields, partial(resolve, folder=folder, cache=cache))
+        return read_body(_filled_body(fields, defaults), partial(resolve, folder=folder, cache=cache))
     sized = fields.keys() & {"width", "height"}
     lacking = {name: value for name, value in defaults.items() if not (sized and name in ("aspect", "short_edge"))}
     return Order((Request(**lacking | fields),), {})
+
+
+def _filled_body(body: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    def filled(given: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+        lacking = {theirs: defaults[ours] for ours, theirs in names.items() if ours in defaults}
+        return lacking | {name: value for name, value in given.items() if value is not None}
+
+    body = filled(body, {"steps": "num_inference_steps", "seed": "seed", "loras": "loras", "expand": "expand"})
+    if isinstance(target := body.get("target", {}), dict):
+        length = {} if "seconds" in body else {"seconds": "duration_seconds"}
+        body["target"] = filled(target, {"aspect": "aspect_ratio", "short_edge": "short_edge"} | length)
+    return body
 
 
 def _located_lora(lora: Any, folder: Path) -> Any:

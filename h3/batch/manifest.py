@@ -38,8 +38,8 @@ class Manifest:
     def __init__(self, folder: Path, entries: dict[str, Entry], store: dist.Store) -> None:
         self.entries, self._path, self._store, self._seen = entries, folder / NAME, store, 0
 
-    def update(self, name: str, **changes: Any) -> None:
-        self._store.set(f"change/{self._store.add('changes', 1)}", json.dumps({"id": name, **changes}))
+    def put(self, entry: Entry) -> None:
+        self._store.set(f"change/{self._store.add('changes', 1)}", json.dumps(entry))
         # With no lock, an older copy can land on a newer one. Its writer then finds more changes, and writes again.
         while self.catch_up():
             self.write()
@@ -49,7 +49,7 @@ class Manifest:
         first, self._seen = self._seen + 1, self._store.add("changes", 0)
         for number in range(first, self._seen + 1):
             change = json.loads(self._store.get(f"change/{number}"))
-            self.entries[change["id"]] |= change
+            self.entries[change["id"]] = change
         return first <= self._seen
 
     def write(self) -> None:

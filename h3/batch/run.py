@@ -12,15 +12,20 @@ import torch
 from filelock import FileLock, Timeout
 
 from h3.batch.checking import check_jobs
+from h3.batch.history import History, kept_latents
 from h3.batch.jobs import BatchJob, read_jobs
 from h3.batch.manifest import NAME, Entry, Manifest, read_manifest
+from h3.clip import Clip
 from h3.config.presets import load_settings
-from h3.errors import H3Error, InputError, one_line
+from h3.errors import DecodeError, H3Error, InputError, one_line
 from h3.events import Progress
+from h3.job import draw_seed
+from h3.latents import Latents
 from h3.media import check_output
 from h3.pipeline import Pipeline
 
-Watch = Callable[[], AbstractContextManager[Callable[[Progress], None] | None]]
+OnProgress = Callable[[Progress], None] | None
+Watch = Callable[[], AbstractContextManager[OnProgress]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Batch:
                 jobs, before, run = everyone.share(None if everyone.rank else self._open(held, pipeline))
                 entries = {entry["id"]: entry for entry in check_jobs(pipeline, jobs, before, self.folder)}
                 # The clips of other job files, and of lines that are taken out for now, stay finished.
-                others = {name: old for name, old in before.items() if old["state"] == "done" and name not in entries}
+                others = {name: old for name, old in before.items() if name not in entries and History.of(old).carried}
                 store = torch.distributed.PrefixStore(f"batch/{run}", world.store)
                 manifest = Manifest(self.folder, entries | others, store)
                 if everyone.rank == 0:
@@ -82,25 +87,40 @@ class Batch:
         return jobs, before, pipeline.world.store.add("batches", 1)
 
     def _make(self, pipeline: Pipeline, job: BatchJob, manifest: Manifest) -> None:
-        assert job.request
         world, output, start = pipeline.world, self.folder / job.output, time.perf_counter()
-        leads, result = world.rank == 0, dict[str, Any]()
+        leads, entry = world.rank == 0, manifest.entries[job.id]
+        seed = world.share(draw_seed() if entry["seed"] is None else entry["seed"])
+        entry = entry | {"state": "running", "seed": seed, "replica": world.replica, "started": _now()}
         if leads:
-            manifest.update(job.id, state="running", replica=world.replica, started=_now())
+            manifest.put(entry)
         world.agree()
         try:
             with _settings(pipeline, job), self.watch() if leads else nullcontext() as on_progress:
-                clip = pipeline.generate(job.request, output=output, on_progress=on_progress)
+                clip = _clip(pipeline, job, entry, output, on_progress)
             stages = {stage: round(seconds, 3) for stage, seconds in clip.timings.items()}
-            result = {"state": "done", "seed": clip.seed, "warnings": clip.warnings, "stages": stages}
+            entry = {key: value for key, value in entry.items() if key not in ("earlier", "latents")}
+            entry |= {"state": "done", "warnings": clip.warnings, "stages": stages}
         except (H3Error, torch.OutOfMemoryError) as error:
             if world.size > 1 and not isinstance(error, H3Error):
                 raise
-            result = {"state": "failed", "error": str(error) if isinstance(error, H3Error) else one_line(error)}
+            entry |= {"state": "failed", "error": str(error) if isinstance(error, H3Error) else one_line(error)}
+            if isinstance(error, DecodeError):
+                entry["latents"] = str(error.latents.absolute())
         if leads:
-            size = {"bytes": output.stat().st_size} if result["state"] == "done" else {}
-            manifest.update(job.id, **result, **size, finished=_now(), seconds=round(time.perf_counter() - start, 3))
+            entry |= {"bytes": output.stat().st_size} if entry["state"] == "done" else {}
+            manifest.put(entry | {"finished": _now(), "seconds": round(time.perf_counter() - start, 3)})
             self.report(manifest.entries[job.id])
+
+
+def _clip(pipeline: Pipeline, job: BatchJob, entry: Entry, output: Path, on_progress: OnProgress) -> Clip:
+    assert job.request
+    world = pipeline.world
+    latents: Latents | None = world.share(None if world.rank else kept_latents(entry))
+    if latents is None:
+        return pipeline.generate(job.request.replace(seed=entry["seed"]), output=output, on_progress=on_progress)
+    clip = pipeline.decode(latents, output=output, on_progress=on_progress, keep=True)
+    Path(entry["latents"]).unlink(missing_ok=True)
+    return clip
 
 
 def _in_order(jobs: list[BatchJob], before: dict[str, Entry]) -> list[BatchJob]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from h3.attention import Attention
 from h3.bench.full_size import attention_for, dit_tensors, load_dit
-from h3.bench.measure import reset_peak, seconds
+from h3.bench.measure import seconds
 from h3.bench.ulysses_links import SLOW_COPY, Alone
 from h3.bench.ulysses_trace import trace_transfers
 from h3.bench.workloads import Workload, standard_layout
@@ -57,12 +57,11 @@ class Share:
 
 
 def run() -> dict[str, Any]:
-    exact = measure(Share.of(load_settings("exact")), "exact", rounds=3)
-    reset_peak()
     settings = load_settings("fast")
     share = Share.of(settings)
-    fast = measure(share, "fast", rounds=5)
+    fast = measure(share, "fast", rounds=4)
     warm = in_turns({(u, "warm-up"): share.forward(Alone(u, slow=True), _WARM_UP) for u in DEGREES}, rounds=1)
+    exact = measure(Share.of(load_settings("exact")), "exact", rounds=3)
 
     assert settings.attention.sparse
     dense, blocks = settings.attention.sparse.dense_steps(FORWARDS), DitConfig().num_layers

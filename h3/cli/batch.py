@@ -15,6 +15,7 @@ from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.model_configs import RELEASED
+from h3.paths import typed_path
 from h3.request import Request
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def batch(
 
     from h3.parallel.launch import launch
 
-    work = partial(_work, jobs.expanduser(), out_dir.expanduser(), defaults, model, settings, check)
+    work = partial(_work, typed_path(jobs), typed_path(out_dir), defaults, model, settings, check)
     if launch(work, gpus=gpus, ulysses=ulysses, device=device):
         raise Exit(1)
 

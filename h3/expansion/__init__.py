@@ -2,6 +2,6 @@
 
 from h3.expansion.brief import prompt_context
 from h3.expansion.endpoint import EndpointError
-from h3.expansion.expander import Expander, Expansion
+from h3.expansion.expander import Expander, Expansion, runs_here
 
-__all__ = ["EndpointError", "Expander", "Expansion", "prompt_context"]
+__all__ = ["EndpointError", "Expander", "Expansion", "prompt_context", "runs_here"]

@@ -115,3 +115,8 @@ def _guesses(brief: Brief, prompt: str) -> list[str]:
         if not quote.marked and brief.words[quote.span[1] :].partition("\n")[0].strip():
             notes.append(f'A line was taken to be "{quote.words}". Put quotation marks around what is said.')
     return notes[:MOST_PROBLEMS]
+
+
+def runs_here(settings: ExpansionSettings, prompt: str) -> bool:
+    """Whether expanding `prompt` loads a language model into this process."""
+    return bool(settings.model and not settings.url and not is_structured(prompt))

@@ -67,7 +67,9 @@ def take_seat(
         if device.type == "cuda":
             data, _ = dist.new_subgroups(ulysses or seat.ranks, timeout=PATIENCE, backend="nccl")
         everyone = Ranks(store, dist.group.WORLD, dist.group.WORLD, device)
-        yield Ranks(store, control, data, device, everyone)
+        world = Ranks(store, control, data, device, everyone)
+        world.on_host = seat.local_ranks
+        yield world
         dist.barrier()
     except BaseException as error:
         watchdog.report(describe(error, seat.rank))

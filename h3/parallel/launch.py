@@ -46,7 +46,8 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
     ]
     for process in others:
         process.start()
-    threading.Thread(target=_mourn, args=(others, store.clone()), daemon=True).start()
+    mourner = threading.Thread(target=_mourn, args=(others, store.clone()), daemon=True)
+    mourner.start()
     torch.set_num_threads(threads)
     grace = 0
     try:
@@ -58,6 +59,7 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
         for process in others:
             process.join(grace)
             process.kill()
+        mourner.join(_EXIT)  # a thread that is inside the store when Python exits aborts the process
 
 
 def _run(seated: AbstractContextManager[World], work: Callable[[World], T]) -> T:

@@ -28,6 +28,7 @@ class World:
     size = 1
     replica = 0  # this world's number, among those that were started together
     replicas = 1
+    on_host = 1  # ranks on this host, of every replica
     device: torch.device | None = None  # None leaves the choice to the pipeline
 
     @property

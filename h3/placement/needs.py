@@ -46,6 +46,7 @@ class Needs:
     given_rows: int = 0
     media: tuple[tuple[int, int, int], ...] = ()  # frames, height and width of each given picture and video
     gpus: int = 1
+    on_host: int | None = None  # ranks that share this host's memory, if not `gpus`
 
     @property
     def rows(self) -> int:

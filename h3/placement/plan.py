@@ -94,19 +94,19 @@ def place(needs: Needs, machine: Machine, *, context: int = CONTEXT) -> Placemen
 
 
 def _pin(needs: Needs, machine: Machine, resident: int) -> tuple[int, int]:
-    """How many blocks each rank pins, and the host memory of all ranks."""
-    limit, weights = needs.settings.memory.max_host, needs.weights
+    """How many blocks each rank pins, and the memory of all ranks on this host."""
+    limit, weights, ranks = needs.settings.memory.max_host, needs.weights, needs.on_host or needs.gpus
     away = weights.resting[resident:]
     own = needs.host() + len(away) * weights.lora
     most = min(filter(None, (machine.host_bytes, limit and limit * GIB)), default=float("inf"))
     # Without a budget, only what is the job's own can refuse it: the rest is there already, and can be swapped.
-    if (least := needs.gpus * (own + _PROCESS)) > most and (limit or needs.gpus * own > most):
+    if (least := ranks * (own + _PROCESS)) > most and (limit or ranks * own > most):
         raise DoesNotFit(
             f"This job needs {_rounded_up(least)} GiB of host memory, and may have {most / GIB:.1f}. "
             "Free some, raise --max-host-memory, or make the clip shorter or smaller."
         )
     spare = (most if limit and limit * GIB == most else _PINNED_SHARE * most) - least
-    sizes = [needs.gpus * sum(away[len(away) - count :]) for count in range(len(away) + 1)]
+    sizes = [ranks * sum(away[len(away) - count :]) for count in range(len(away) + 1)]
     pinned = max(count for count, size in enumerate(sizes) if not count or size <= spare)
     return pinned, least + sizes[pinned]
 

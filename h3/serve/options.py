@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from h3.checked import Checked
 from h3.model_configs import RELEASED
+from h3.paths import typed_path
 
 MAX_TAKES = 10
 MAX_INPUT_PIXELS = 8192 * 8192
@@ -46,14 +47,14 @@ class ServeOptions(Checked):
     @field_validator("config", "outputs")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
-        return path and path.expanduser().resolve()
+        return path and typed_path(path).resolve()
 
     @field_validator("media_dir")
     @classmethod
     def _folder(cls, path: Path | None) -> Path | None:
-        if path and not path.expanduser().is_dir():
+        if path and not typed_path(path).is_dir():
             raise ValueError(f"{path} is not a folder.")
-        return path and path.expanduser().resolve()
+        return path and typed_path(path).resolve()
 
     @field_validator("fetch_hosts")
     @classmethod

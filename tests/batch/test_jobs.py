@@ -169,3 +169,22 @@ def test_a_request_body_gives_a_job_for_each_output(folder):
     jobs = read(folder, "body.json", json.dumps(body, indent=2), steps=3)
     assert [(job.id, job.request.seed, job.request.steps) for job in jobs] == [("x-0", 42, 3), ("x-1", 43, 3)]
     assert jobs[0].request.first_frame == folder / "a.png" and jobs[0].overrides == {"video_shift": 8}
+
+
+def test_flags_fill_in_what_a_request_body_lacks_and_do_not_rename_it(folder):
+    flags = {"seconds": 8, "aspect": "1:1", "short_edge": 256, "steps": 3, "seed": 5, "loras": ["ink"], "expand": True}
+
+    def job(defaults, **fields):
+        (found,) = read(folder, "body.json", json.dumps({"task": "t2va", "prompt": "A fox", **fields}), **defaults)
+        return found
+
+    def taken(**fields):
+        return {name for name, value in job(flags, **fields).request if name in flags and value in filled}
+
+    filled = [*flags.values(), ("ink",)]
+    assert taken() == taken(target={"short_edge": None}, seed=None) == set(flags)
+    assert taken(seconds=6, target={"aspect_ratio": "auto"}) == set(flags) - {"seconds", "aspect"}
+    target = {"duration_seconds": 6, "aspect_ratio": "16:9", "short_edge": 768}
+    assert taken(target=target, num_inference_steps=9, seed=0, loras=[], expand=False) == set()
+    assert "target" in job(flags, target="wide").error
+    assert job(flags).id == job({}).id

@@ -42,6 +42,36 @@ def test_a_free_replica_takes_the_next_job(tmp_path):
     assert sum(entries[name]["replica"] for name in "abcd") >= 3 and entries["e"]["state"] == "failed"
 
 
+def errors_with_an_llm(world, folder):
+    errors = []
+    for url in (None, "http://127.0.0.1:1/v1"):  # only checked, so never called
+        pipeline = h3.Pipeline.from_pretrained("demo", world=world, expansion={"model": "llm", "url": url})
+        ended = []
+        Batch(folder / "jobs.jsonl", folder / "out", report=ended.append).run(pipeline, check_only=True)
+        errors.append({entry["id"]: entry["error"] for entry in ended})
+    return errors
+
+
+def test_replicas_refuse_only_the_jobs_that_would_load_a_language_model(tmp_path):
+    structured = "integrated_multimodal_description: [Shot 1] A fox.\n\noverall_soundscape: Wind."
+    write(tmp_path, {"id": "a", "expand": True}, {"id": "b"}, {"id": "c", "expand": True, "prompt": structured})
+    (in_process, served), _ = on_ranks(2, errors_with_an_llm, tmp_path, ulysses=1)
+    assert list(in_process) == ["a"] and "--llm-url" in in_process["a"] and not served
+
+
+def until_the_disk_has_room(world, folder):
+    with patch.object(Mp4Writer, "write", side_effect=OSError("No space left on device")):
+        outcomes = [run(world, folder), run(world, folder)]
+    with patch.object(h3.Pipeline, "generate", side_effect=AssertionError("It was sampled again.")):
+        return [*outcomes, run(world, folder)]
+
+
+def test_ranks_decode_kept_latents_together_and_survive_failing_to(tmp_path):
+    write(tmp_path, {"id": "a"})
+    failed, made = Outcome(0, 0, 1, 0), Outcome(1, 0, 0, 0)
+    assert on_ranks(2, until_the_disk_has_room, tmp_path) == [[failed, failed, made]] * 2
+
+
 def killed_while_writing(world, folder):
     write = Mp4Writer.write
 

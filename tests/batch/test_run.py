@@ -141,3 +141,15 @@ def test_the_command_exits_with_0_1_or_2(tmp_path, capsys):
     write(tmp_path, {"id": "a"})
     code, out, _ = status("--seed", "5", "--aspect", "1:1")
     assert code == 0 and "a.mp4: seed 5" in out
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    command = ["batch", "~nosuchuser/jobs.jsonl", "--out-dir", "~nosuchuser/out", "--model", "demo"]
+    with pytest.raises(SystemExit, match="2"):
+        main(command)
+    assert "~nosuchuser/jobs.jsonl" in capsys.readouterr().err
+    write(tmp_path / "~nosuchuser", {"id": "a"}, {"id": "b", "first_frame": "~nosuchuser/b.png"})
+    with pytest.raises(SystemExit, match="1"):
+        main(command)
+    assert [entry["state"] for entry in manifest(tmp_path / "~nosuchuser").values()] == ["done", "failed"]

@@ -1,5 +1,6 @@
 """Real processes with torchrun's environment, forked from one that has done the slow imports."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -71,6 +72,7 @@ def joined(options, work, *args):
 
 
 def _rank(rank, size, port, folder, main, args):
+    gc.freeze()  # a collection would copy every inherited page
     folder.mkdir()
     (folder / "r").write_bytes(pickle.dumps(None))
     for descriptor in (1, 2):

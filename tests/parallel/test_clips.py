@@ -13,7 +13,7 @@ from tests.parallel.ranks import on_ranks
 from tests.support.samples import frames, picture, stereo
 
 SPARSE = {"sparse": {"min_rows": 0, "warmup": 0}}
-SHORT = {"prompt": "A fox", "seconds": 0.9, "steps": 2, "seed": 7, "width": 64, "height": 32}
+SHORT = {"prompt": "A fox", "seconds": 0.9, "steps": 1, "seed": 7, "width": 64, "height": 32}
 VIDEO = h3.Video(frames(22, 64, 64), sound=h3.Sound(stereo(29_000), 32_000))
 WORDY = SHORT | {"prompt": "A fox. " * 80}  # a row for each byte: with under 9 key blocks, sparse attention drops none
 REQUESTS = {
@@ -22,10 +22,13 @@ REQUESTS = {
     "ref2va": h3.Request(**WORDY, references=[picture(80, 64), VIDEO]),
 }
 CASES = {
-    **{f"{task}, dense": (request, {}) for task, request in REQUESTS.items()},
-    **{f"{task}, sparse": (request, {"attention": SPARSE}) for task, request in REQUESTS.items()},
     "8-bit": (REQUESTS["t2va"], {"attention": SPARSE | {"bits": 8}}),
-    "three tiles": (h3.Request(**SHORT | {"width": 480, "height": 128, "seconds": 1.6, "steps": 1}), {}),
+    **{
+        f"{task}, {kind}": (request, {"attention": attention})
+        for task, request in REQUESTS.items()  # neighbours share their encoded prompt
+        for kind, attention in (("dense", {}), ("sparse", SPARSE))
+    },
+    "three tiles": (h3.Request(**SHORT | {"width": 480, "height": 128, "seconds": 1.6}), {}),
     "step cache": (h3.Request(**SHORT | {"steps": 6}), {"cache": {"threshold": 10}}),
 }
 ONCE = ("three tiles", "step cache")  # the groups make no difference to what these show

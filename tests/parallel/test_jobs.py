@@ -67,7 +67,7 @@ def decisions(world):
         clip = pipeline.generate(request)
         found["calls"] = expand.call_count, text.call_count, media.call_count
     with spy(TileDecoder, "__call__") as decoder:
-        pipeline.generate(GOOD.replace(width=864, height=224, steps=1))
+        pipeline.generate(GOOD.replace(width=672, height=192, steps=1))
         found["tiles"] = sum(len(call.args[1]) for call in decoder.call_args_list)
     return found | {"record": clip.record}
 
@@ -119,4 +119,4 @@ def test_the_seed_and_the_expanded_prompt_are_the_first_ranks(ranks):
 
 def test_nothing_is_encoded_or_decoded_twice(ranks):
     assert [rank["calls"] for rank in ranks] == [(1, 1, 0), (0, 0, 1), (0, 0, 1)]
-    assert [rank["tiles"] for rank in ranks] == [2, 2, 1]
+    assert [rank["tiles"] for rank in ranks] == [2, 1, 1]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from unittest.mock import patch
 
 import pytest
@@ -66,3 +67,20 @@ def test_generate_starts_its_own_ranks(tmp_path):
     (first,) = processes(1, generate_command, tmp_path / "clip.mp4")
     assert first.status == 0 and first.stdout.count("seed 3") == 1 and first.stderr.count("is a draft") == 1
     assert len(read_clip(tmp_path / "clip.mp4")[0]) == 22
+
+
+def interrupted(world):
+    if world.rank == 0:
+        raise KeyboardInterrupt
+    world.agree()
+
+
+def threads_left_by_ctrl_c():
+    with pytest.raises(KeyboardInterrupt):
+        launched(interrupted, 2)
+    return [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]
+
+
+def test_ctrl_c_leaves_no_thread_that_could_abort_the_exit():
+    (first,) = processes(1, threads_left_by_ctrl_c)
+    assert first.result == []

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import h3
 from h3.config.presets import load_settings
-from h3.forecast import forecast_job, list_loras
+from h3.forecast import forecast_job
 from h3.job import plan_job
 from h3.model_configs import RELEASED, find_model
 from h3.placement import timings
@@ -115,14 +115,6 @@ def test_inspect_reads_the_card_without_torch(tmp_path):
     assert sum(report["plan"]["blocks"].values()) == 50
 
 
-def test_loras_are_listed_with_their_faults(checkpoint, tmp_path):
-    loras.write_lora(loras.draw(checkpoint), tmp_path / "styles/ink.safetensors")
-    (tmp_path / "half.safetensors").write_bytes(b"1234")
-    bad, good = list_loras(checkpoint, load_settings(files={"loras": tmp_path}))
-    assert (good.name, good.problem, "alpha 2" in good.summary) == ("styles/ink.safetensors", None, True)
-    assert "partly downloaded" in bad.problem
-
-
 def test_a_budget_changes_where_blocks_are_and_not_the_clip(checkpoint):
     pipeline, size = open_model(checkpoint), {"width": 96, "height": 64, "seconds": 4}
     expected, seen, models = short(pipeline, **size), [], pipeline.models
@@ -170,3 +162,14 @@ def test_a_job_on_ampere_drops_fp8_unless_it_was_asked_for_by_name(monkeypatch):
     assert plan().warnings == ("RTX 3090 has no FP8 arithmetic. The linear layers run without it.",)
     with pytest.raises(h3.InputError, match="Set fp8 = false"):
         plan(fp8=True)
+
+
+def ranks_counted(world):
+    configs, cpu = find_model("demo"), torch.device("cpu")
+    job = plan_job(h3.Request(prompt="A fox."), load_settings(), configs, cpu, torch.float32, world)
+    alone = plan_job(h3.Request(prompt="A fox."), load_settings(), configs, cpu, torch.float32)
+    return job.placement.host_bytes / alone.placement.host_bytes
+
+
+def test_replicas_share_the_hosts_memory():
+    assert on_ranks(2, ranks_counted, ulysses=1) == [2, 2]

@@ -1,0 +1,124 @@
+"""What earlier runs left outlives a bad rerun, and is used."""
+
+from unittest.mock import patch
+
+import pytest
+
+import h3
+from h3.batch.run import Outcome
+from h3.cli import main
+from h3.media import Mp4Writer
+from h3.record import Record
+from tests.batch.test_run import manifest, run
+from tests.support.samples import picture
+
+A, OTHER = {"id": "a"}, {"id": "other", "steps": 0}
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    return h3.Pipeline.from_pretrained("demo", device="cpu")
+
+
+def full_disk():
+    return patch.object(Mp4Writer, "write", side_effect=OSError("No space left on device"))
+
+
+def no_sampling(pipeline):
+    return patch.object(pipeline, "generate", side_effect=AssertionError("It was sampled again."))
+
+
+def fail_to_decode(pipeline, folder, job):
+    with full_disk():
+        assert run(pipeline, folder, job) == Outcome(0, 0, 1, 0)
+    return h3.Latents.load(folder / "out/a.latents.safetensors").record.request["seed"]
+
+
+def recover(folder):
+    with pytest.raises(SystemExit, match="0"):
+        main(["decode", str(folder / "out/a.latents.safetensors"), "--device", "cpu"])
+
+
+def test_a_finished_clip_outlives_every_rerun_that_does_not_replace_it(pipeline, tmp_path):
+    picture(32, 32).save(still := tmp_path / "a.png")
+    job = A | {"first_frame": "a.png"}
+    run(pipeline, tmp_path, job)
+    finished = manifest(tmp_path)["a"]
+
+    def is_still_finished():
+        with no_sampling(pipeline):
+            return run(pipeline, tmp_path, job) == Outcome(0, 1, 0, 0) and manifest(tmp_path)["a"] == finished
+
+    moved = still.rename(tmp_path / "moved.png")
+    assert run(pipeline, tmp_path, job) == run(pipeline, tmp_path, job) == Outcome(0, 0, 1, 0)
+    assert manifest(tmp_path)["a"]["state"] == "failed"
+    moved.rename(still)
+    assert is_still_finished()
+
+    for slip in ({"secnods": 1}, {"loras": "gone.safetensors"}):
+        assert run(pipeline, tmp_path, job | slip).failed == 1
+        run(pipeline, tmp_path, OTHER)  # and its line is taken out for a while
+        assert is_still_finished()
+
+    fail_to_decode(pipeline, tmp_path, job | {"prompt": "A cat"})
+    assert is_still_finished()
+
+
+def test_the_seed_is_stored_before_sampling_and_kept_until_the_clip_is_made(pipeline, tmp_path):
+    with patch.object(pipeline, "generate", side_effect=KeyboardInterrupt) as cut, pytest.raises(KeyboardInterrupt):
+        run(pipeline, tmp_path, A)
+    seed = manifest(tmp_path)["a"]["seed"]
+    assert seed is not None and cut.call_args.args[0].seed == seed
+    assert run(pipeline, tmp_path, A).made == 1
+    assert Record.read(tmp_path / "out/a.mp4").request["seed"] == seed
+    (tmp_path / "out/a.mp4").unlink()
+    assert run(pipeline, tmp_path, A).made == 1 and manifest(tmp_path)["a"]["seed"] != seed
+
+
+def test_kept_latents_are_decoded_and_not_sampled_again(pipeline, tmp_path):
+    seed = fail_to_decode(pipeline, tmp_path, A)
+    assert manifest(tmp_path)["a"]["seed"] == seed
+    with no_sampling(pipeline):
+        assert fail_to_decode(pipeline, tmp_path, A) == seed
+        assert run(pipeline, tmp_path, A | {"secnods": 1}).failed == 1
+        run(pipeline, tmp_path, OTHER)
+        assert run(pipeline, tmp_path, A) == Outcome(1, 0, 0, 0)
+    resumed = (tmp_path / "out/a.mp4").read_bytes()
+    assert not list(tmp_path.glob("out/*.safetensors"))
+    run(pipeline, tmp_path, {"id": "b", "seed": seed})
+    assert resumed == (tmp_path / "out/b.mp4").read_bytes()
+
+
+def test_latents_that_had_to_be_kept_elsewhere_are_found(pipeline, tmp_path):
+    (tmp_path / "out/a.latents.safetensors").mkdir(parents=True)
+    with full_disk(), patch("tempfile.tempdir", str(tmp_path)):
+        run(pipeline, tmp_path, A)
+    (kept,) = tmp_path.glob("*.safetensors")
+    with no_sampling(pipeline):
+        assert run(pipeline, tmp_path, A).made == 1 and not kept.exists()
+
+
+def test_damaged_latents_are_sampled_again_from_the_same_seed(pipeline, tmp_path):
+    seed = fail_to_decode(pipeline, tmp_path, A)
+    (tmp_path / "out/a.latents.safetensors").write_bytes(b"cut")
+    assert run(pipeline, tmp_path, A).made == 1 and manifest(tmp_path)["a"]["seed"] == seed
+
+
+def test_a_clip_that_was_recovered_by_hand_is_finished(pipeline, tmp_path):
+    seed = fail_to_decode(pipeline, tmp_path, A)
+    recover(tmp_path)
+    inode = (tmp_path / "out/a.mp4").stat().st_ino
+    assert run(pipeline, tmp_path, A) == run(pipeline, tmp_path, A) == Outcome(0, 1, 0, 0)
+    entry = manifest(tmp_path)["a"]
+    assert (tmp_path / "out/a.mp4").stat().st_ino == inode and entry["seed"] == seed and "error" not in entry
+
+
+def test_what_another_request_left_is_not_taken_for_this_ones(pipeline, tmp_path):
+    """The old MP4 and the old latents have the new job's seed and prompt."""
+    job = A | {"seed": 1}
+    run(pipeline, tmp_path, job)
+    fail_to_decode(pipeline, tmp_path, job | {"steps": 2})
+    with patch.object(pipeline, "generate", side_effect=h3.NonFiniteError("NaN")):
+        assert run(pipeline, tmp_path, job | {"steps": 3}).failed == 1
+    assert run(pipeline, tmp_path, job | {"steps": 3}).made == 1
+    assert Record.read(tmp_path / "out/a.mp4").request["steps"] == 3
