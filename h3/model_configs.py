@@ -87,6 +87,13 @@ class ModelConfigs:
     def processor(self) -> Path:
         return self._home / "processor"
 
+    def subfolder(self, part: Part) -> str:
+        """In the diffusers layout. The index may give both variants one DiT."""
+        match self._modular_index.get(part):
+            case [_, _, {"subfolder": str(name)}] if part in DITS and name in DITS:
+                return name
+        return part
+
     def part(self, part: Part) -> dict[str, Any]:
         if self.diffusers_layout:
             # The two DiTs are alike, and few users hold both.
@@ -114,8 +121,7 @@ class ModelConfigs:
 
     @cached_property
     def geometry(self) -> Geometry:
-        index = self._read("modular_model_index.json") if self._has("modular_model_index.json") else {}
-        vae, audio_vae = self.part("vae"), self.part("audio_vae")
+        index, vae, audio_vae = self._modular_index, self.part("vae"), self.part("audio_vae")
         try:
             return Geometry(
                 short_edge=index.get("canvas_short_edge", Geometry.short_edge),
@@ -130,6 +136,11 @@ class ModelConfigs:
             )
         except KeyError as key:
             raise CheckpointError(f"{self.name}: a VAE's config.json lacks {key}. Is this MiniMax-H3?") from None
+
+    @cached_property
+    def _modular_index(self) -> dict[str, Any]:
+        path = self.folder / "modular_model_index.json"
+        return _json(path) if path.exists() else {}
 
     @property
     def _home(self) -> Path:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from h3.attention import plan_attention
+from h3.attention import Attention, plan_attention
 from h3.clip import Clip
 from h3.conditioning import Conditioner
 from h3.config.presets import load_settings
@@ -26,6 +26,7 @@ from h3.expansion import Expander, runs_here
 from h3.geometry import Size
 from h3.job import Job, plan_job
 from h3.latents import Latents
+from h3.layout import Layout
 from h3.media import check_mp4
 from h3.model_configs import DEMO, RELEASED, find_model
 from h3.models import Models
@@ -63,7 +64,7 @@ class Pipeline:
         device: str | torch.device | None = None,
         world: World | None = None,
         **overrides: Any,
-    ) -> "Pipeline":
+    ) -> Self:
         """`model` is a Hub id, a folder or "demo". Weights are fetched and read when a job first needs them."""
         world = world or World()
         with world.job():
@@ -175,14 +176,7 @@ class Pipeline:
         conditioning = self._conditioner(prompt, inputs, monitor)
         layout = conditioning.layout(configs.geometry, inputs.canvas, inputs.frames)
         dit = models.dit(job, monitor)
-        attention = plan_attention(
-            settings.attention,
-            layout,
-            steps=schedule.steps,
-            head_dim=dit.config.attention_head_dim,
-            dtype=models.dtype,
-            device=models.device,
-        )
+        attention = self._attention(job, layout)
         video, audio = denoise(
             dit,
             conditioning,
@@ -208,6 +202,16 @@ class Pipeline:
             warnings=warnings,
         )
         return Latents(video, audio, record)
+
+    def _attention(self, job: Job, layout: Layout) -> Attention:
+        return plan_attention(
+            job.settings.attention,
+            layout,
+            steps=job.schedule.steps,
+            head_dim=job.needs.config.attention_head_dim,
+            dtype=self.models.dtype,
+            device=self.models.device,
+        )
 
     def _check_latents(self, latents: Latents) -> None:
         configs, record = self.models.configs, latents.record

@@ -7,6 +7,11 @@ import torch
 GIVEN_TIME = 0.999  # keyframes and visual references carry a trace of noise, as they did in training
 
 
+def shift_sigmas(even: torch.Tensor, shift: float) -> torch.Tensor:
+    """A shift above 1 bends noise levels towards high noise."""
+    return shift * even / (1 + (shift - 1) * even)
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Noise levels from 1 down to 0, one more than there are steps. The model's time is 1 - sigma."""
@@ -16,9 +21,9 @@ class Schedule:
 
     @classmethod
     def shifted(cls, steps: int, video_shift: float, audio_shift: float) -> "Schedule":
-        """`steps` forwards on an even grid, which a shift above 1 bends towards high noise."""
+        """`steps` forwards on an even grid, shifted."""
         even = torch.linspace(1, 0, steps + 1, dtype=torch.float32)
-        video, audio = (tuple((s * even / (1 + (s - 1) * even)).tolist()) for s in (video_shift, audio_shift))
+        video, audio = (tuple(shift_sigmas(even, shift).tolist()) for shift in (video_shift, audio_shift))
         return cls(video, audio)
 
     @property

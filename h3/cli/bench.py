@@ -26,8 +26,10 @@ NAMES = (
     "m3",
     "expansion",
     "serve",
+    "demo",
+    "quality",
 )
-_CPU_TOO = ("expansion", "serve")
+_CPU_TOO = ("expansion", "serve", "demo")
 
 
 def bench(

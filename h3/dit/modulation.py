@@ -32,7 +32,7 @@ _SLOT_OF = {
     Kind.AUDIO: (_AUDIO_CLOCK, _AUDIO),
     Kind.VIDEO: (_VIDEO_CLOCK, _VIDEO),
 }
-_SLOTS = sorted(set(_SLOT_OF.values()))
+SLOTS = sorted(set(_SLOT_OF.values()))
 
 
 @dataclass(frozen=True)
@@ -45,20 +45,24 @@ class Tables:
 
 def slots_of(kinds: Tensor) -> Tensor:
     """int32 (rows,): each row's slot."""
-    return torch.tensor([_SLOTS.index(_SLOT_OF[kind]) for kind in Kind], dtype=torch.int32)[kinds]
+    return torch.tensor([SLOTS.index(_SLOT_OF[kind]) for kind in Kind], dtype=torch.int32)[kinds]
+
+
+def clocks_at(video: Tensor, audio: Tensor) -> Tensor:
+    """(steps, clocks): the time on each clock, from those of the generated picture and sound."""
+    return torch.stack([video, audio, video.clamp_min(GIVEN_TIME), torch.ones_like(video)], dim=1)
 
 
 def tabulate(config: DitConfig, loader: Loader, schedule: Schedule, advance: Advance) -> Tables:
     """Calls `advance(1)` for each layer."""
-    video, audio = (1 - torch.tensor(sigmas[:-1]) for sigmas in (schedule.video, schedule.audio))
-    clocks = torch.stack([video, audio, video.clamp_min(GIVEN_TIME), torch.ones_like(video)], dim=1)
+    clocks = clocks_at(*(1 - torch.tensor(sigmas[:-1]) for sigmas in (schedule.video, schedule.audio)))
     project = _projections(config, loader, clocks.to(loader.device))
-    slot_clocks, slot_modalities = map(list, zip(*_SLOTS, strict=True))
+    slot_clocks, slot_modalities = map(list, zip(*SLOTS, strict=True))
 
     def table(*shape: int) -> Tensor:
         pinned = loader.device.type == "cuda"
         return torch.empty(
-            schedule.steps, *shape, len(_SLOTS), config.hidden_size, dtype=loader.dtype, pin_memory=pinned
+            schedule.steps, *shape, len(SLOTS), config.hidden_size, dtype=loader.dtype, pin_memory=pinned
         )
 
     blocks, final = table(config.num_layers, 6), table(2)

@@ -16,7 +16,7 @@ from h3.parallel.world import World
 from h3.weights.modules import empty, fill, hollow, shapes_of
 from h3.weights.tensors import Tensors, Wanted
 
-_PIXEL_MEAN, _PIXEL_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+PIXEL_MEAN, PIXEL_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 _POSTERIOR_SEED = 42  # MiniMax's, whatever the request's seed
 _TILES_AT_ONCE = 14  # 25,000 rows fill an H100, and need 2 GiB
 
@@ -30,7 +30,7 @@ class VideoVae:
         self.tiles_at_once = _TILES_AT_ONCE
         self._mean, self._std, self._pixel_mean, self._pixel_std = (
             torch.tensor(values, device=device).view(-1, 1, 1, 1)
-            for values in (self._model.config.latents_mean, self._model.config.latents_std, _PIXEL_MEAN, _PIXEL_STD)
+            for values in (self._model.config.latents_mean, self._model.config.latents_std, PIXEL_MEAN, PIXEL_STD)
         )
 
     @property

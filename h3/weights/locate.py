@@ -53,7 +53,7 @@ def locate(configs: ModelConfigs, part: Part) -> Source:
         return named[0]
     if configs.store:
         return _search(configs.store, part, configs.files.variant) or _absent(configs.store, part)
-    own = Source(configs.folder / part, configs.repo)
+    own = Source(configs.folder / configs.subfolder(part), configs.repo)
     if configs.repo or (configs.diffusers_layout and own.present):
         return own
     for variant, folder in configs.originals.items():

@@ -1,0 +1,53 @@
+"""Count the arithmetic of a clip's DiT blocks. A toy's time on the clock is all launches, and would show nothing."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from h3.attention import Attention
+from h3.attention.sparse import Sparse
+from h3.job import Job
+from h3.kernels.attention.blocks import Kept
+from h3.layout import Layout
+from h3.pipeline import Pipeline
+
+
+class Meter:
+    """An Attention. Each call is one block that ran, so the steps that the cache skips count for little."""
+
+    def __init__(self, attention: Attention, job: Job, layout: Layout, random_blocks: bool) -> None:
+        config, settings, rows = job.needs.config, job.settings, layout.rows
+        inner = config.num_attention_heads * config.attention_head_dim
+        # An 8-bit operation counts as half.
+        self._linear = 2 * rows * config.hidden_size * (4 * inner + 3 * config.ffn_dim) / (2 if settings.fp8 else 1)
+        self._dense = 4 * rows**2 * inner * settings.attention.bits / 16
+        self._calls = 0
+        self._dropped: list[Tensor] = []  # the share of the blocks, in each sparse call
+        if isinstance(attention, Sparse):
+            self._select, self._random = attention.kernels.select, random_blocks
+            self._generator = torch.Generator(attention.query_mask.device).manual_seed(job.seed)
+            attention = replace(attention, kernels=replace(attention.kernels, select=self._choose))
+        self._attention, self.name, self.mode = attention, attention.name, attention.mode
+
+    @property
+    def operations(self) -> float:
+        return self._calls * (self._linear + self._dense) - float(sum(self._dropped)) * self._dense
+
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
+        self._calls += 1
+        return self._attention(q, k, v, step=step, layer=layer)
+
+    def _choose(self, scores: Tensor, counts: Tensor, **options: Any) -> Kept:
+        self._dropped.append(1 - counts.float().mean() / scores.shape[-1])
+        return self._select(scores.uniform_(generator=self._generator) if self._random else scores, counts, **options)
+
+
+class MeteredPipeline(Pipeline):
+    random_blocks = False  # the control: sparse attention keeps as many blocks, but any
+    meter: Meter  # of the latest clip
+
+    def _attention(self, job: Job, layout: Layout) -> Attention:
+        self.meter = Meter(super()._attention(job, layout), job, layout, self.random_blocks)
+        return self.meter

@@ -1,0 +1,1 @@
+"""Train the demo model: `python -m scripts.train_demo FOLDER`."""

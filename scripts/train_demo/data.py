@@ -1,0 +1,126 @@
+"""A bucket's clips and prompts, encoded once and kept on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+
+import torch
+from diffusers import AutoencoderKLMiniMaxH3, AutoencoderKLMiniMaxH3Audio
+from torch import Tensor
+from torch.nn.functional import pad
+
+from h3.dit.modulation import slots_of
+from h3.geometry import FPS
+from h3.latents import to_rows
+from h3.layout import Given, build_layout
+from h3.toy.render import pixels, portrait, samples
+from h3.toy.scene import Scene, any_ground
+from scripts.train_demo.examples import Roles, draw_example, draw_scene, picture_size
+from scripts.train_demo.plan import GEOMETRY, SQUARE, Bucket, Plan
+from scripts.train_demo.text import Reader
+from scripts.train_demo.vaes import encode_audio, encode_video, normalised
+
+PADDING = -1  # in place of a slot
+_FRAMES_AT_ONCE, _PROMPTS_AT_ONCE = 8192, 4096
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Clean rows in H3's order, with padding after the text and after the given rows."""
+
+    text: Tensor  # (examples, rows, text_dim)
+    given: Tensor  # (examples, rows, channels * 4)
+    audio: Tensor  # (examples, rows, channels)
+    video: Tensor  # (examples, rows, channels * 4)
+    slots: Tensor  # int64 (examples, all rows): each row's slot of the AdaLN tables
+    positions: Tensor  # (examples, all rows, 3)
+
+
+@dataclass(frozen=True)
+class Encoders:
+    reader: Reader
+    video: AutoencoderKLMiniMaxH3
+    audio: AutoencoderKLMiniMaxH3Audio
+
+
+class Pool:
+    @torch.no_grad()
+    def __init__(self, plan: Plan, bucket: Bucket, encoders: Encoders) -> None:
+        self.bucket, self._plan, self._encoders = bucket, plan, encoders
+        rng = plan.seeded(bucket)
+        drawn = [draw_scene(rng) for _ in range(bucket.clips)]
+        self.examples = [
+            draw_example(*clip, bucket.frames, rng) for clip in drawn for _ in range(plan.prompts_per_clip)
+        ]
+
+        scenes, size = [scene for scene, _ in drawn], _FRAMES_AT_ONCE // bucket.frames
+        parts = [self._encode(scenes[first : first + size], rng) for first in range(0, len(scenes), size)]
+        self._video, self._audio, self._stills = map(torch.cat, zip(*parts, strict=True))
+
+        starts = range(0, len(self.examples), _PROMPTS_AT_ONCE)
+        read = [encoders.reader(self.examples[n : n + _PROMPTS_AT_ONCE], bucket.canvas) for n in starts]
+        longest = max(rows.shape[1] for rows, _ in read)
+        self._text = torch.cat([pad(rows.half(), (0, 0, 0, longest - rows.shape[1])) for rows, _ in read])
+
+        # Examples with the same pictures and length share a layout.
+        kinds, layouts = [own for _, some in read for own in some], {}
+        keys = [(example.roles, len(own)) for example, own in zip(self.examples, kinds, strict=True)]
+        for key, own in zip(keys, kinds, strict=True):
+            if key not in layouts:
+                layouts[key] = self._lay_out(key[0], own)
+        numbers = {key: number for number, key in enumerate(layouts)}
+        self._layout = torch.tensor([numbers[key] for key in keys], device=plan.device)
+        columns = zip(*layouts.values(), strict=True)
+        self._slots, self._positions, self._given = (torch.stack(column).to(plan.device) for column in columns)
+
+    def draw(self) -> Batch:
+        return self.batch(torch.randint(len(self.examples), (self.bucket.batch,), device=self._plan.device))
+
+    def batch(self, examples: Tensor) -> Batch:
+        clips, layouts = examples // self._plan.prompts_per_clip, self._layout[examples]
+        given = self._stills[clips[:, None], self._given[layouts]]
+        rows = (x.float() for x in (self._text[examples], given, self._audio[clips], self._video[clips]))
+        return Batch(*rows, slots=self._slots[layouts], positions=self._positions[layouts])  # type: ignore[misc]
+
+    def _encode(self, scenes: Sequence[Scene], rng: Random) -> tuple[Tensor, Tensor, Tensor]:
+        """Rows of the video, of the sound, and of three stills: the first frame, the last, and a portrait."""
+        bucket, device, vae, audio_vae = self.bucket, self._plan.device, self._encoders.video, self._encoders.audio
+
+        def rows(frames: Tensor) -> Tensor:
+            with torch.autocast(device.type, torch.float16, enabled=device.type == "cuda"):
+                latents = encode_video(vae, frames)
+            return torch.vmap(lambda one: to_rows(one, GEOMETRY.patch))(normalised(vae, latents)).half()
+
+        times = torch.arange(bucket.frames, device=device)[None] / FPS
+        frames = pixels(scenes, bucket.canvas, times)
+        sitters = [replace(s, ground=any_ground(s.rgb, rng)) if rng.random() < 0.6 else s for s in scenes]
+        portraits = pixels([portrait(scene, SQUARE, rng.uniform(0.3, 0.95)) for scene in sitters], SQUARE, times[:, :1])
+        stills = torch.cat([rows(frames[:, :, :1]), rows(frames[:, :, -1:]), rows(portraits)], 1)
+
+        sounds = samples(scenes, GEOMETRY.audio_latents(bucket.frames) * GEOMETRY.audio_hop, device)
+        audio = normalised(audio_vae, encode_audio(audio_vae, sounds)).mT
+        return rows(frames), audio.reshape(len(scenes), -1, audio.shape[-1]).half(), stills
+
+    def _lay_out(self, roles: Roles, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Slots, positions, and which rows of the stills are given."""
+        canvas, frames = self.bucket.canvas, self.bucket.frames
+        given = [Given(role, GEOMETRY.grid(picture_size(role, canvas))) for role in roles]
+        grid = GEOMETRY.grid(canvas, GEOMETRY.latent_frames(frames))
+        layout = build_layout(kinds, given, grid, GEOMETRY.audio_latents(frames))
+
+        area = grid[1] * grid[2]
+        stills = torch.arange(self._stills.shape[1]).tensor_split([area, 2 * area])
+        taken = torch.cat([kinds[:0], *(stills[("first", "last", "picture").index(role)] for role in roles)])
+        text_room, generated = self._text.shape[1], self._audio.shape[1] + self._video.shape[1]
+        places = torch.cat(
+            [
+                torch.arange(len(kinds)),
+                text_room + torch.arange(len(taken)),
+                text_room + 2 * area + torch.arange(generated),
+            ]
+        )
+        slots = torch.full((text_room + 2 * area + generated,), PADDING).index_copy(
+            0, places, slots_of(layout.kinds).long()
+        )
+        positions = torch.zeros(len(slots), 3).index_copy(0, places, layout.positions.float())
+        return slots, positions, pad(taken, (0, 2 * area - len(taken)))
