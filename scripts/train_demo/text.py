@@ -39,7 +39,7 @@ _MARKERS = {
     "video_token_id": "<|video_pad|>",
 }
 _CHOICES = (SHAPES, tuple(COLOURS), tuple(DIRECTIONS), (False, True), tuple(PITCHES))  # a Plot's fields
-_BATCH = 128
+_BATCH = 64
 
 
 class Reader:
@@ -88,7 +88,7 @@ def train(plan: Plan) -> Qwen3VLForConditionalGeneration:
         """Every row guesses the whole plot, so it holds whatever has been said up to there."""
         bucket = rng.choice(plan.buckets)
         examples = [draw_example(*draw_scene(rng), bucket.frames, rng) for _ in range(_BATCH)]
-        examples = [example for example in examples if progress > 0.5 or len(example.prompt) < 200]
+        examples = [example for example in examples if progress > 0.7 or len(example.prompt) < 200]
         rows, kinds = reader(examples, bucket.canvas)
         guesses = probe(rms_norm(rows, rows.shape[-1:])).split(list(map(len, _CHOICES)), -1)
         truths = torch.tensor([list(map(tuple.index, _CHOICES, astuple(e.scene.plot))) for e in examples])
@@ -100,7 +100,7 @@ def train(plan: Plan) -> Qwen3VLForConditionalGeneration:
         )
         return ((errors * weights).sum(1) / weights.sum(1)).mean()
 
-    fit(plan, "text", nn.ModuleList([reader.language, probe]), loss, lr=4e-3)
+    fit(plan, "text", nn.ModuleList([reader.language, probe]), loss, lr=1.5e-2)
     visual = model.model.visual.requires_grad_(False)
     for merger in (visual.merger, *visual.deepstack_merger_list):
         merger.linear_fc2.weight.zero_()
