@@ -7,6 +7,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from h3.bench.demo import marks
 from h3.bench.held_out import Case, each_case
 from h3.bench.quality_meter import MeteredPipeline
@@ -71,5 +73,5 @@ def _summary(rows: list[dict[str, float]]) -> dict[str, Any]:
     summary["right"] = sum(row["right"] for row in rows)
     if any(row["spectral"] for row in rows):
         for key in ("psnr", "ssim", "spectral", "loudness"):
-            summary[key] = statistics.quantiles([row[key] for row in rows], n=4)
+            summary[key] = np.quantile([row[key] for row in rows], (0.25, 0.5, 0.75), method="nearest").tolist()
     return summary

@@ -21,7 +21,7 @@ from scripts.train_demo.text import Reader
 from scripts.train_demo.vaes import encode_audio, encode_video, normalised
 
 PADDING = -1  # in place of a slot
-_FRAMES_AT_ONCE, _PROMPTS_AT_ONCE = 8192, 4096
+_FRAMES_AT_ONCE, _PROMPTS_AT_ONCE = 4096, 4096
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from diffusers import MiniMaxH3Transformer3DModel
+from diffusers.models.transformers.transformer_minimax_h3 import MiniMaxH3Attention, MiniMaxH3TransformerBlock
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
 
@@ -12,7 +13,9 @@ from h3.dit.names import MODALITIES
 from scripts.train_demo.data import PADDING, Batch
 
 
-def block_forward(block: nn.Module, x: Tensor, table: Tensor, slots: Tensor, turns: Tensor, padding: Tensor) -> Tensor:
+def block_forward(
+    block: MiniMaxH3TransformerBlock, x: Tensor, table: Tensor, slots: Tensor, turns: Tensor, padding: Tensor
+) -> Tensor:
     """`table` is (examples, slots, 6 * hidden) and `slots` is one-hot: a product's gradient needs no atomic adds."""
     shift, scale, gate, ff_shift, ff_scale, ff_gate = (slots @ table).chunk(6, -1)
     x = x + gate * _attend(block.attn, block.norm1(x) * (1 + scale.float()) + shift, padding, turns)
@@ -63,7 +66,7 @@ def silence_last_channel(dit: MiniMaxH3Transformer3DModel) -> None:
             gain.data[-1] = 0
 
 
-def _attend(attn: nn.Module, x: Tensor, padding: Tensor, turns: Tensor | None = None) -> Tensor:
+def _attend(attn: MiniMaxH3Attention, x: Tensor, padding: Tensor, turns: Tensor | None = None) -> Tensor:
     """A mask would rule out the fast kernels. So each head's last channel is given up, to push padded keys away."""
     q, k, v = (layer(x).unflatten(-1, (attn.heads, -1)) for layer in (attn.to_q, attn.to_k, attn.to_v))
     last = torch.arange(q.shape[-1], device=x.device) == q.shape[-1] - 1
