@@ -15,10 +15,11 @@ from tests.support.samples import frames, picture, stereo
 SPARSE = {"sparse": {"min_rows": 0, "warmup": 0}}
 SHORT = {"prompt": "A fox", "seconds": 0.9, "steps": 1, "seed": 7, "width": 64, "height": 32}
 VIDEO = h3.Video(frames(22, 64, 64), sound=h3.Sound(stereo(29_000), 32_000))
-WORDY = SHORT | {"prompt": "A fox. " * 80}  # a row for each byte: with under 9 key blocks, sparse attention drops none
+# To drop anything, sparse attention needs 9 key blocks and a query block that is all video. Each byte is a row.
+WORDY = SHORT | {"prompt": "A fox. " * 65, "width": 128, "height": 96}
 REQUESTS = {
     "t2va": h3.Request(**WORDY),
-    "fl2va": h3.Request(**WORDY, first_frame=picture(64, 32), last_frame=picture(64, 32, 1)),
+    "fl2va": h3.Request(**WORDY, first_frame=picture(128, 96), last_frame=picture(128, 96, 1)),
     "ref2va": h3.Request(**WORDY, references=[picture(80, 64), VIDEO]),
 }
 CASES = {
