@@ -63,14 +63,12 @@ class Pool:
         self._text = torch.cat([pad(rows.half(), (0, 0, 0, longest - rows.shape[1])) for rows, _ in read])
 
         # Examples with the same pictures and length share a layout.
-        kinds, layouts = [own for _, some in read for own in some], {}
+        kinds = [own for _, some in read for own in some]
         keys = [(example.roles, len(own)) for example, own in zip(self.examples, kinds, strict=True)]
-        for key, own in zip(keys, kinds, strict=True):
-            if key not in layouts:
-                layouts[key] = self._lay_out(key[0], own)
-        numbers = {key: number for number, key in enumerate(layouts)}
+        distinct = dict(zip(keys, kinds, strict=True))
+        numbers = {key: number for number, key in enumerate(distinct)}
         self._layout = torch.tensor([numbers[key] for key in keys], device=plan.device)
-        columns = zip(*layouts.values(), strict=True)
+        columns = zip(*(self._lay_out(roles, own) for (roles, _), own in distinct.items()), strict=True)
         self._slots, self._positions, self._given = (torch.stack(column).to(plan.device) for column in columns)
 
     def draw(self) -> Batch:

@@ -88,6 +88,7 @@ def train(plan: Plan) -> Qwen3VLForConditionalGeneration:
         """Every row guesses the whole plot, so it holds whatever has been said up to there."""
         bucket = rng.choice(plan.buckets)
         examples = [draw_example(*draw_scene(rng), bucket.frames, rng) for _ in range(_BATCH)]
+        # A batch is padded to its longest prompt, so the long templates wait for the last steps.
         examples = [example for example in examples if progress > 0.7 or len(example.prompt) < 200]
         rows, kinds = reader(examples, bucket.canvas)
         guesses = probe(rms_norm(rows, rows.shape[-1:])).split(list(map(len, _CHOICES)), -1)
