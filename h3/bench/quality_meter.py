@@ -18,11 +18,10 @@ class Meter:
     """An Attention. Each call is one block that ran, so the steps that the cache skips count for little."""
 
     def __init__(self, attention: Attention, job: Job, layout: Layout, random_blocks: bool) -> None:
-        config, settings, rows = job.needs.config, job.settings, layout.rows
-        inner = config.num_attention_heads * config.attention_head_dim
+        linear, dense = job.needs.block_flops(layout.rows)
         # An 8-bit operation counts as half.
-        self._linear = 2 * rows * config.hidden_size * (4 * inner + 3 * config.ffn_dim) / (2 if settings.fp8 else 1)
-        self._dense = 4 * rows**2 * inner * settings.attention.bits / 16
+        self._linear = linear / (2 if job.settings.fp8 else 1)
+        self._dense = dense * job.settings.attention.bits / 16
         self._calls = 0
         self._dropped: list[Tensor] = []  # the share of the blocks, in each sparse call
         if isinstance(attention, Sparse):

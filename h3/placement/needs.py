@@ -144,14 +144,17 @@ class Needs:
         pixels = self.frames * self.canvas.width * self.canvas.height + sum(map(math.prod, self.media))
         return 2 * (1 << (tables - 1).bit_length()) + 2 * 3 * pixels
 
+    def block_flops(self, rows: int) -> tuple[int, int]:
+        """In one block's linear layers, and in its dense attention."""
+        config, inner = self.config, self.config.num_attention_heads * self.config.attention_head_dim
+        return 2 * rows * config.hidden_size * (4 * inner + 3 * config.ffn_dim), 4 * rows**2 * inner
+
     def sampling_flops(self) -> float:
         """For all steps on one GPU, with 8-bit and sparse work counted at what it costs beside bf16's."""
         config, attention, steps = self.config, self.settings.attention, self.settings.steps
-        inner = config.num_attention_heads * config.attention_head_dim
-        linear = (
-            2 * self.rows * config.hidden_size * (4 * inner + 3 * config.ffn_dim) / (1.7 if self.settings.fp8 else 1)
-        )
-        dense = 4 * self.rows**2 * inner / (1.3 if attention.bits == 8 else 1)
+        linear_flops, dense_flops = self.block_flops(self.rows)
+        linear = linear_flops / (1.7 if self.settings.fp8 else 1)
+        dense = dense_flops / (1.3 if attention.bits == 8 else 1)
         sparse = attention.sparse if attention.sparse and self.rows >= attention.sparse.min_rows else None
         calls = steps - (steps - sparse.dense_steps(steps)) * 0.9 * sparse.sparsity if sparse else steps
         return config.num_layers * (steps * linear + calls * dense) / self.gpus
