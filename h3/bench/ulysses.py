@@ -28,22 +28,22 @@ from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 
 DEGREES = (2, 4, 8)
-BLOCKS = 8  # of the model's 50
+_EXACT_BLOCKS = 8  # of the model's 50. Its blocks are long, so what a forward costs to start does not show
 FORWARDS = 49  # as in the peers' published times
 _WARM_UP, _SPARSE = 0, 4  # steps, of the 5 that are planned
 
 
 @dataclass(frozen=True)
 class Share:
-    """A few full-width blocks under one preset."""
+    """Full-width blocks under one preset."""
 
     dit: Dit
     work: Workload
     attention: Attention
 
     @classmethod
-    def of(cls, settings: Settings) -> "Share":
-        config = replace(DitConfig(), num_layers=BLOCKS)
+    def of(cls, settings: Settings, blocks: int) -> "Share":
+        config = replace(DitConfig(), num_layers=blocks)
         dit = load_dit(config, dit_tensors(config), settings)
         work = Workload.of(standard_layout(), config, dit.device, steps=_SPARSE + 1)
         return cls(dit, work, attention_for(dit, work, settings))
@@ -57,14 +57,14 @@ class Share:
 
 
 def run() -> dict[str, Any]:
-    settings = load_settings("fast")
-    share = Share.of(settings)
-    fast = measure(share, "fast", rounds=4)
-    warm = in_turns({(u, "warm-up"): share.forward(Alone(u, slow=True), _WARM_UP) for u in DEGREES}, rounds=1)
-    exact = measure(Share.of(load_settings("exact")), "exact", rounds=3)
+    settings, blocks = load_settings("fast"), DitConfig().num_layers
+    share = Share.of(settings, blocks)
+    fast = measure(share, "fast", rounds=5)
+    warm = in_turns({(u, "warm-up"): share.forward(Alone(u, slow=True), _WARM_UP) for u in DEGREES}, blocks, rounds=1)
+    exact = measure(Share.of(load_settings("exact"), _EXACT_BLOCKS), "exact", rounds=3)
 
     assert settings.attention.sparse
-    dense, blocks = settings.attention.sparse.dense_steps(FORWARDS), DitConfig().num_layers
+    dense = settings.attention.sparse.dense_steps(FORWARDS)
     predicted = {}
     for u in DEGREES:
         exact_ms, sparse_ms = (figures[f"U{u}"]["NVLink's rate, pipelined, ms"] for figures in (exact, fast))
@@ -81,12 +81,13 @@ def measure(share: Share, name: str, rounds: int) -> dict[str, Any]:
         forwards[u, "local"] = share.forward(Alone(u), _SPARSE)
         forwards[u, "pipelined"] = share.forward(slow := Alone(u, slow=True), _SPARSE)
         forwards[u, "sequential"] = share.forward(slow, _SPARSE, groups=0)
-    ms = in_turns(forwards, rounds)
+    blocks = share.dit.config.num_layers
+    ms = in_turns(forwards, blocks, rounds)
     figures: dict[str, Any] = {"attention": share.attention.name, "one GPU, ms": ms[1, "whole"]}
     for u in DEGREES:
         folder = os.environ.get("H3_TRACE")
         save = Path(folder, f"{name}-U{u}.json") if folder else None
-        exchange = 1e3 * trace_transfers(forwards[u, "sequential"], SLOW_COPY)[0] / BLOCKS
+        exchange = 1e3 * trace_transfers(forwards[u, "sequential"], SLOW_COPY)[0] / blocks
         figures[f"U{u}"] = {
             "local copies, ms": ms[u, "local"],
             "over one GPU's time / U": u * ms[u, "local"] / ms[1, "whole"] - 1,
@@ -99,7 +100,9 @@ def measure(share: Share, name: str, rounds: int) -> dict[str, Any]:
     return figures
 
 
-def in_turns(forwards: Mapping[tuple[int, str], Callable[[], Tensor]], rounds: int) -> dict[tuple[int, str], float]:
+def in_turns(
+    forwards: Mapping[tuple[int, str], Callable[[], Tensor]], blocks: int, rounds: int
+) -> dict[tuple[int, str], float]:
     """Median milliseconds a block, by (degree, name).
 
     The card's clock falls under load. So all take turns, and a small share runs several times on end.
@@ -109,8 +112,8 @@ def in_turns(forwards: Mapping[tuple[int, str], Callable[[], Tensor]], rounds: i
             raise AssertionError(f"The forward {key} gave NaN or infinity.")
 
     def burst(key: tuple[int, str]) -> float:
-        repeats = max(1, key[0] // 2)
-        return seconds(lambda: [forwards[key]() for _ in range(repeats)], repeats=1, warmups=0) / repeats
+        """Each forward is waited for, as in sampling."""
+        return statistics.mean(seconds(forwards[key], repeats=1, warmups=0) for _ in range(max(1, key[0] // 2)))
 
     times = [{key: burst(key) for key in forwards} for _ in range(rounds)]
-    return {key: 1e3 * statistics.median(turn[key] for turn in times) / BLOCKS for key in forwards}
+    return {key: 1e3 * statistics.median(turn[key] for turn in times) / blocks for key in forwards}

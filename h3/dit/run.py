@@ -106,22 +106,21 @@ class Run:
             x += rest
 
     def _attention(self, block: Block, h: Rows, step: int, layer: int) -> Tensor:
-        heads, dim = self.config.num_attention_heads, self.config.attention_head_dim
+        heads, dim, eps = self.config.num_attention_heads, self.config.attention_head_dim, self.config.qk_norm_eps
 
-        def attend(project: Layer) -> Tensor:
-            qkv = project(h).unflatten(1, (3, -1, dim))
-            return self.attend(
-                Projected(qkv, block.qk_gains, self.rope, self.config.qk_norm_eps), step=step, layer=layer
-            )
+        def attend(project: Layer, dtype: torch.dtype) -> Rows:
+            projected = Projected(project(h).unflatten(1, (3, -1, dim)), block.qk_gains, self.rope, eps)
+            return self.attend(projected, dtype, step=step, layer=layer)
 
         if self.chunks == 1:
-            mixed = attend(block.qkv)
-        else:
-            mixed, whole = self.fixed.new_empty(len(self.slots), heads, dim), block.qkv.ready()
-            for group in _pieces(heads, self.chunks):
-                mixed[:, group] = attend(whole.outputs(partial(_of_heads, group=group, heads=heads)))
-            del whole
-        mixed = mixed.flatten(1)
+            return block.out(attend(block.qkv, block.out.takes))
+        mixed, whole = self.fixed.new_empty(len(self.slots), heads * dim), block.qkv.ready()
+        for group in _pieces(heads, self.chunks):
+            some = attend(whole.outputs(partial(_of_heads, group=group, heads=heads)), mixed.dtype)
+            assert isinstance(some, Tensor)
+            mixed[:, group.start * dim : group.stop * dim] = some
+            del some
+        del whole
         return block.out(self.kernels.quantise(mixed) if block.out.takes == FP8 else mixed)
 
     def _mlp(self, block: Block, x: Tensor, pending: Residual, by: Modulation) -> Tensor:

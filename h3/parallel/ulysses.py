@@ -4,7 +4,6 @@ A rank holds some rows of every head, and attention needs every row of some head
 and back. Here the heads go in groups, so that one group travels and another returns while a third attends.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
@@ -13,7 +12,8 @@ from torch.cuda import Event
 
 from h3.attention import Attention
 from h3.config.parallel import ParallelSettings
-from h3.kernels.block import Kernels, Rope
+from h3.kernels.block import Kernels, Rope, Rows
+from h3.kernels.block.operands import FP8
 from h3.parallel.groups import head_groups, lay_out
 from h3.parallel.replay import Replayed
 from h3.parallel.world import World
@@ -32,8 +32,8 @@ class Projected(NamedTuple):
 
 
 class Attend(Protocol):
-    def __call__(self, projected: Projected, *, step: int, layer: int) -> Tensor:
-        """Contiguous (this rank's rows, heads, dim)."""
+    def __call__(self, projected: Projected, dtype: torch.dtype, *, step: int, layer: int) -> Rows:
+        """Contiguous (this rank's rows, heads * dim). `dtype` is the projection's own, or FP8."""
 
 
 def plan_exchange(
@@ -42,10 +42,12 @@ def plan_exchange(
     if world.size > 1:
         return Exchange(attention, kernels, world, settings, rows=rows, heads=heads)
 
-    def attend(projected: Projected, *, step: int, layer: int) -> Tensor:
+    def attend(projected: Projected, dtype: torch.dtype, *, step: int, layer: int) -> Rows:
         qkv = projected.qkv.new_empty(3, rows, *projected.qkv.shape[2:])
         kernels.norm_rope(*projected, out=qkv.transpose(0, 1))
-        return attention(*qkv, step=step, layer=layer)
+        mixed = attention(*qkv, step=step, layer=layer).flatten(1)
+        del qkv
+        return kernels.quantise(mixed) if dtype == FP8 else mixed
 
     return attend
 
@@ -61,7 +63,7 @@ class Exchange:
         self, attention: Attention, kernels: Kernels, world: World, settings: ParallelSettings, *, rows: int, heads: int
     ) -> None:
         counts = head_groups(heads, world.size, rows, settings.groups)
-        self._kernels, self._world, self._rows, self._take = kernels, world, rows, _choose_take(kernels)
+        self._kernels, self._world, self._rows = kernels, world, rows
         self._groups, places = lay_out(counts, world.counts(rows), world.rank)
         self._places = places.to(world.device)
         # The first group is packed apart, and travels while the rest are packed.
@@ -74,7 +76,7 @@ class Exchange:
         if self._replays:
             torch.cuda.empty_cache()  # the last job's graphs; the allocator cannot free them during a capture
 
-    def __call__(self, projected: Projected, *, step: int, layer: int) -> Tensor:
+    def __call__(self, projected: Projected, dtype: torch.dtype, *, step: int, layer: int) -> Rows:
         qkv, world, streams = projected.qkv, self._world, self._world.streams
         sent = qkv.new_empty(3, self._places.numel(), qkv.shape[-1])
         returned = qkv.new_empty(sent.shape[1:])
@@ -100,17 +102,9 @@ class Exchange:
                 world.all_to_all(returned[group.slots], output, group.outgoing, group.incoming)
                 home = streams.mark()
         streams.wait(home)
-        return self._take(returned, self._places)
+        return self._kernels.take(returned, self._places, dtype)
 
     def _pack(self, projected: Projected, sent: Tensor, heads: slice, places: Tensor) -> Event | None:
         qkv, *norm = projected
         self._kernels.norm_rope(qkv[:, :, heads], *norm, out=sent.transpose(0, 1), places=places)
         return self._world.streams.mark()
-
-
-def _choose_take(kernels: Kernels) -> Callable[[Tensor, Tensor], Tensor]:
-    if kernels.name != "triton":
-        return Tensor.__getitem__
-    from h3.kernels.take import take
-
-    return take

@@ -1,6 +1,5 @@
 """The released model's 56 heads over eight real ranks, and over the rank counts that do not divide them."""
 
-import pytest
 import torch
 import torch.distributed as dist
 
@@ -23,7 +22,7 @@ def exchanged(world, groups, rows, heads):
     qkv, gains, angles = (torch.randn(s, generator=generator) for s in [(rows, 3, heads, DIM), (2, DIM), (rows, 6)])
     attention, kernels = library.sdpa(Target(DIM, torch.float32, (0, 0))), choose_kernels("torch", qkv.device)
     attend = plan_exchange(attention, kernels, world, ParallelSettings(groups=groups), rows=rows, heads=heads)
-    return attend(Projected(qkv[own], gains, Rope.from_angles(angles[own], DIM), 1e-5), step=0, layer=0)
+    return attend(Projected(qkv[own], gains, Rope.from_angles(angles[own], DIM), 1e-5), qkv.dtype, step=0, layer=0)
 
 
 def distances(everyone):
@@ -43,11 +42,3 @@ def distances(everyone):
 def test_any_rank_count_and_length_gives_one_ranks_attention():
     found = on_ranks(8, distances)[0]
     assert len(found) == 5 * len(SHAPES) and max(found.values()) < 1e-6
-
-
-@pytest.mark.parametrize(("rows", "dim"), [(0, 128), (13, 128), (70, 24)])
-def test_the_gather_kernel_equals_indexing(rows, dim, device):
-    from h3.kernels.take import take
-
-    source, index = torch.randn(rows * 7, dim, device=device), torch.randperm(rows * 7, device=device).int()
-    assert torch.equal(take(source, index.view(rows, 7)), source[index].view(rows, 7, dim))

@@ -71,13 +71,13 @@ def exchanges(world, name):
         attend = plan(world, groups=groups, graphs=graphs)
         for repeat in range(REPEATS):  # nothing waits for the device, so each call is queued while the last still runs
             qkv = draw(layout.rows, 3, heads, 128).bfloat16()
-            expected = alone(Projected(qkv, gains, ropes[0], 1e-5), step=1, layer=repeat % 3)[own]
+            expected = alone(Projected(qkv, gains, ropes[0], 1e-5), qkv.dtype, step=1, layer=repeat % 3)[own]
             # One stream is held back, on one rank or all, so that a missing wait reads too early.
             streams = [torch.cuda.current_stream(), world.streams.link, *map(world.streams.lane, range(4))]
             if repeat < len(streams) or world.rank == 1:
                 with streams[repeat % len(streams)]:
                     torch.cuda._sleep(30_000_000)
-            result = attend(Projected(qkv[own], gains, ropes[1], 1e-5), step=1, layer=repeat % 3)
+            result = attend(Projected(qkv[own], gains, ropes[1], 1e-5), qkv.dtype, step=1, layer=repeat % 3)
             same[groups, repeat] = (result == expected).all()
     return [case for case, equal in same.items() if not equal]
 

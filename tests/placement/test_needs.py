@@ -67,6 +67,7 @@ FUSED = Kernels(
     norm_rope=lambda *_, out: None,
     swiglu=lambda x, dtype: x.new_zeros(len(x), x.shape[1] // 2),
     quantise=None,
+    take=None,
 )
 
 

@@ -26,15 +26,16 @@ class Kernels:
     norm_rope: Callable[..., None]
     swiglu: Callable[..., Rows]
     quantise: Callable[[Tensor], Fp8Rows]
+    take: Callable[[Tensor, Tensor, torch.dtype], Rows]
 
 
 def choose_kernels(choice: Literal["auto", "triton", "torch"], device: torch.device) -> Kernels:
     installed = find_spec("triton") is not None
     if choice == "torch" or (choice == "auto" and not (installed and device.type == "cuda")):
-        return Kernels("torch", twins.add_norm, twins.norm_rope, twins.swiglu, twins.quantise)
+        return Kernels("torch", twins.add_norm, twins.norm_rope, twins.swiglu, twins.quantise, twins.take)
     if not installed or (device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1"):
         raise InputError('kernels = "triton" needs a CUDA GPU and the triton package.')
 
-    from h3.kernels.block import fp8, norm, rope, swiglu
+    from h3.kernels.block import fp8, norm, rope, swiglu, take
 
-    return Kernels("triton", norm.add_norm, rope.norm_rope, swiglu.swiglu, fp8.quantise)
+    return Kernels("triton", norm.add_norm, rope.norm_rope, swiglu.swiglu, fp8.quantise, take.take)

@@ -20,7 +20,7 @@ def row_launch(width: int) -> dict[str, int]:
 def store_row(values: tl.tensor, out: tl.tensor, scale_out: tl.tensor, row: tl.tensor, mask: tl.tensor) -> None:
     """Store float32 `values` at the pointers `out`; as FP8 with a scale if there is somewhere to put one."""
     if scale_out is not None:
-        scale = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0), axis=0), _MIN_PEAK) / _FP8_MAX
+        scale = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK) / _FP8_MAX
         tl.store(scale_out + row, scale)
         values = values * (1.0 / scale)  # the cast saturates, so a rounding past the top is harmless
     tl.store(out, values.to(out.dtype.element_ty), mask=mask)

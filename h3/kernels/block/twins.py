@@ -63,3 +63,9 @@ def swiglu(x: Tensor, dtype: torch.dtype) -> Rows:
     value, gate = x.float().chunk(2, dim=1)
     out = value * silu(gate)
     return quantise(out) if dtype == FP8 else out.to(dtype)
+
+
+def take(source: Tensor, places: Tensor, dtype: torch.dtype) -> Rows:
+    """(rows, heads * dim) from (slots, dim): head h of row r is slot `places[r, h]`, which is contiguous int32."""
+    out = source[places].flatten(1)
+    return quantise(out) if dtype == FP8 else out.to(dtype)

@@ -139,6 +139,19 @@ def test_the_last_rows_past_2_31_elements(kernels, draw, kernel):
     assert_same_rows(last(run(kernels, x)), expected)
 
 
+@pytest.mark.parametrize(("rows", "heads", "dim"), [(0, 56, 128), (13, 56, 128), (70, 7, 24)])
+def test_take_gives_the_bytes_of_indexing_and_then_quantising(kernels, draw, device, gives, rows, heads, dim):
+    """So that several GPUs round as one does."""
+    source = draw(rows * heads, dim, dtype=takes(gives))
+    places = draw(rows * heads).argsort().int().view(rows, heads)
+    taken, expected = kernels.take(source, places, gives), source[places].flatten(1)
+    if gives == FP8:
+        expected = kernels.quantise(expected)
+        assert torch.equal(taken.scales, expected.scales)
+        taken, expected = taken.values.float(), expected.values.float()
+    assert torch.equal(taken, expected)
+
+
 def test_triton_by_name_needs_a_gpu(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(InputError, match="needs a CUDA GPU"):
