@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from h3.config import original
 from h3.config.files import RELEASED, FileSettings, Variant
@@ -68,10 +68,7 @@ class ModelConfigs:
     files: FileSettings = field(default_factory=FileSettings)
     store: Path | None = None  # a folder of single files, such as ComfyUI's models; `folder`'s weights are not used
 
-    @property
-    def random(self) -> bool:
-        """The weights are drawn, not read."""
-        return self.folder == _DEMO_FOLDER
+    random: ClassVar[bool] = False  # a benchmark's weights are drawn, not read
 
     @cached_property
     def originals(self) -> dict[Variant, Path]:
@@ -177,8 +174,6 @@ def find_model(
     """`model` is "demo", a folder, a DiT's file or a Hub id. Only configs and the tokenizer are downloaded."""
     name, files = os.fspath(model), files or FileSettings()
     if model == DEMO:
-        if files.weights:
-            raise CheckpointError("The demo model's weights are random, and cannot be mixed with files.")
         return ModelConfigs(name, _DEMO_FOLDER, files=files)
     path = typed_path(name)
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for an overlong name)

@@ -28,7 +28,7 @@ from h3.job import Job, plan_job
 from h3.latents import Latents
 from h3.layout import Layout
 from h3.media import check_mp4
-from h3.model_configs import DEMO, RELEASED, find_model
+from h3.model_configs import RELEASED, find_model
 from h3.models import Models
 from h3.parallel.devices import choose_device
 from h3.parallel.ranks import RankError
@@ -36,7 +36,7 @@ from h3.parallel.world import World
 from h3.paths import typed_path
 from h3.record import Record, request_json, settings_json
 from h3.request import Request
-from h3.weights.checkpoint import open_files, open_seeded
+from h3.weights.checkpoint import open_files
 
 log = logging.getLogger(__name__)
 
@@ -70,10 +70,7 @@ class Pipeline:
         with world.job():
             settings, device = load_settings(preset, config, **overrides), choose_device(world.device or device)
             configs = find_model(model, files=settings.files)
-            if configs.name == DEMO:
-                log.warning("The demo model's weights are random: its clips are noise, and show only that h3 runs.")
-            checkpoint = open_seeded if configs.name == DEMO else open_files
-            return cls(Models(configs, checkpoint, device, settings), settings, world)
+            return cls(Models(configs, open_files, device, settings), settings, world)
 
     def generate(
         self,

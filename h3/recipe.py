@@ -9,6 +9,7 @@ from h3.dit import names
 from h3.errors import InputError
 from h3.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
 from h3.request import Request
+from h3.toy.hint import vocabulary_hint
 from h3.weights.locate import Source, label, locate, unused_dits
 from h3.weights.loras.choose import find_lora, find_published, lora_folders, split_scale
 from h3.weights.loras.known import Known, known_lora, known_loras
@@ -44,6 +45,8 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
     missing, steps = None, settings.steps
 
     warnings = [f"{path} is not used: this job needs the {label(part)}." for path in unused_dits(configs, part)]
+    if configs.name == DEMO and (hint := vocabulary_hint(request.prompt, configs.processor)):
+        warnings.append(hint)
     given = [known for path, scale in files if scale and (known := known_lora(path))]
     turbo = given[0] if given else None
     if turbo and steps in (settings.turbo, Settings().steps):  # a preset's steps, not the user's

@@ -46,5 +46,5 @@ def test_a_rank_reports_previews_refusals_and_its_clip(device, tmp_path):
     assert [message["done"] for message in said if message.get("stage") == "denoise"] == [0, 1, 2]
     preview = next(message for message in said if message["say"] == "preview")
     strip = Image.open(io.BytesIO(base64.b64decode(preview["jpeg"])))
-    assert (preview["frames"], strip.size) == (7, (40, 7 * 24))
+    assert (preview["frames"], strip.size) == (7, (80, 7 * 48))
     assert np.asarray(Image.open(files["last_frame"])).shape == read_clip(files["video"])[0].shape[1:]

@@ -13,12 +13,12 @@ from pathlib import Path
 import torch
 
 from h3.bench.full_size import FullSize
+from h3.bench.seeded import SeededTensors
 from h3.config.settings import Settings
 from h3.dit import names
 from h3.model_configs import DitConfig, ModelConfigs, Part
 from h3.models import Models
-from h3.weights.checkpoint import open_seeded
-from h3.weights.seeded import SeededTensors
+from h3.weights.checkpoint import open_files
 from h3.weights.wanted import Shapes
 
 TURBO = "minimax_h3_fl2v_turbo_4step_v1.2_768p_bf16.safetensors"
@@ -31,7 +31,7 @@ _PERIOD = 3  # of the DiT's blocks: more than the streaming slots, so that a sta
 def write_model(folder: Path, configs: ModelConfigs | None = None) -> Path:
     """In the diffusers layout."""
     configs = configs or FullSize()
-    models = Models(configs, open_seeded, torch.device("cpu"), Settings())
+    models = Models(configs, open_files, torch.device("cpu"), Settings())
     for name in ("processor", "scheduler", "audio_scheduler"):
         shutil.copytree(configs.folder / name, folder / name)
     for part in _PARTS:

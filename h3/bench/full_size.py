@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from h3.attention import Attention, plan_attention
+from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
 from h3.config.settings import Settings
 from h3.dit import names
@@ -19,7 +20,6 @@ from h3.kernels.block import choose_kernels
 from h3.model_configs import DEMO, DitConfig, ModelConfigs, Part, find_model
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
-from h3.weights.seeded import SeededTensors
 from h3.weights.tensors import Shapes, Tensors, Wanted
 
 Forward = Callable[[int], tuple[Tensor, Tensor]]  # a step to its video and audio velocities
@@ -58,9 +58,10 @@ _LANGUAGE = {
 
 
 class FullSize(ModelConfigs):
-    """Every part at its released size. The tokenizer is the demo's, with a token for each byte."""
+    """Every part at its released size. The tokenizer is the demo's, which gives a run of "a" a token for each."""
 
     geometry = Geometry()
+    random = True
 
     def __init__(self) -> None:
         super().__init__("full size, random weights", find_model(DEMO).folder)

@@ -5,13 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
-import torch
-
 from h3.events import Monitor
 from h3.model_configs import ModelConfigs, Part
 from h3.weights.hub import download
 from h3.weights.locate import Source, fused_order, label, locate
-from h3.weights.seeded import SeededTensors
 from h3.weights.shards import Shards
 from h3.weights.tensors import Shapes, Tensors, Wanted
 
@@ -51,7 +48,3 @@ def open_time_embedder(configs: ModelConfigs, shapes: Shapes) -> Tensors | None:
         return None
     paths = [path for path in Source(Path(configs.files.time_embedder)).paths() if path.exists()]
     return Shards(paths or [Path(configs.files.time_embedder)], Wanted(shapes, unused=lambda name: True))
-
-
-def open_seeded(configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Monitor) -> dict[Part, Tensors]:
-    return {part: SeededTensors(wanted[part].shapes, torch.device("cpu")) for part in wanted}

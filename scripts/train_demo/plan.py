@@ -98,7 +98,7 @@ class Plan:
     folder: Path
     device: torch.device
     seed: int = 0
-    steps: dict[str, int] = field(default_factory=lambda: {"text": 300, "video": 2000, "audio": 800, "dit": 10_000})
+    steps: dict[str, int] = field(default_factory=lambda: {"text": 300, "video": 2000, "audio": 800, "dit": 4000})
     buckets: tuple[Bucket, ...] = BUCKETS
     prompts_per_clip: int = 4
 

@@ -35,10 +35,10 @@ def h3_command(capsys, checkpoint, tmp_path, monkeypatch):
 SHORT = ("--seconds", 1, "--steps", 2, "--device", "cpu")
 
 
-def test_the_demo_says_what_it_is_and_writes_a_clip(h3_command):
-    status, out, err = h3_command("generate", "A ball", "--model", "demo", "--short-edge", 64, *SHORT)
+def test_the_demo_says_what_it_knows_and_writes_a_clip(h3_command):
+    status, out, err = h3_command("generate", "A kite", "--model", "demo", "--short-edge", 64, *SHORT)
     assert status == 0
-    assert "weights are random" in err
+    assert 'does not know "kite"' in err
     assert "denoise: 2/2" in err
     assert f"seed {Record.read('out.mp4').request['seed']}" in out
 

@@ -4,6 +4,7 @@ import torch
 
 from h3.attention import plan_attention
 from h3.bench.accuracy import mixed_layout
+from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
 from h3.config.presets import load_settings
 from h3.dit import names
@@ -14,7 +15,6 @@ from h3.kernels.block import choose_kernels
 from h3.model_configs import DitConfig
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
-from h3.weights.seeded import SeededTensors
 
 CONFIG = DitConfig(
     num_attention_heads=2, hidden_size=64, num_layers=3, ffn_dim=96, text_dim=16, time_embed_hidden_dim=16

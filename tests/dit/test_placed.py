@@ -9,6 +9,7 @@ import torch
 
 from h3.attention import plan_attention
 from h3.bench.measure import relative_error
+from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
 from h3.config.presets import load_settings
 from h3.dit import names
@@ -24,7 +25,6 @@ from h3.placement.trees import flat_bytes
 from h3.weights.catalogue import Fused
 from h3.weights.loras.adapters import Adapters
 from h3.weights.loras.lora import read_lora
-from h3.weights.seeded import SeededTensors
 from h3.weights.shards import Shards
 from tests.dit import runs
 from tests.support import loras, packagings

@@ -3,8 +3,8 @@ import torch
 
 from h3.bench import accuracy
 from h3.bench.measure import relative_error
+from h3.bench.seeded import SeededTensors
 from h3.dit import names
-from h3.weights.seeded import SeededTensors
 from tests.dit.runs import CONFIG, prepared
 
 NORMS = ("norm1.weight", "norm2.weight", "norm.weight")

@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
 from h3.config.settings import Settings
 from h3.dit import names
@@ -23,7 +24,6 @@ from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 from h3.placement.needs import Needs, Weights
 from h3.placement.split import Split
-from h3.weights.seeded import SeededTensors
 
 CPU = torch.device("cpu")
 NARROW = DitConfig(attention_head_dim=8, hidden_size=336, ffn_dim=896, rope_freq_dim=1, in_channels=2, text_dim=8)

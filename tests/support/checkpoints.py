@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+from pathlib import Path
 
 import torch
 from diffusers import (
@@ -13,9 +14,9 @@ from diffusers import (
 )
 from transformers import Qwen3VLConfig, Qwen3VLForConditionalGeneration
 
-from h3.model_configs import find_model
+from h3.model_configs import ModelConfigs
 
-DEMO = find_model("demo")
+TINY = ModelConfigs("tiny", Path(__file__).with_name("tiny"))  # configs, and a tokenizer with a token for each byte
 
 # The released model's proportions, shrunk.
 USUAL = {
@@ -92,20 +93,20 @@ def build_vae(cls, config, seed):
 
 def write_checkpoint(folder, shape=USUAL):
     def config(part):
-        return {**DEMO.part(part), **shape[part]}
+        return {**TINY.part(part), **shape[part]}
 
     parts = {
         "transformer": build_dit(config("transformer"), 1),
         "transformer_ref": build_dit(config("transformer"), 2),
         "vae": build_vae(AutoencoderKLMiniMaxH3, config("vae"), 3),
         "audio_vae": build_vae(AutoencoderKLMiniMaxH3Audio, config("audio_vae"), 4),
-        "text_encoder": randomise(Qwen3VLForConditionalGeneration(Qwen3VLConfig(**DEMO.part("text_encoder"))), 5),
+        "text_encoder": randomise(Qwen3VLForConditionalGeneration(Qwen3VLConfig(**TINY.part("text_encoder"))), 5),
     }
     for name, model in parts.items():
         model.save_pretrained(folder / name, max_shard_size="20MB" if name == "audio_vae" else "300KB")
     for name, shift in zip(("scheduler", "audio_scheduler"), shape["shifts"], strict=True):
         MiniMaxH3Scheduler(shift=shift).save_pretrained(folder / name)
-    shutil.copytree(DEMO.folder / "processor", folder / "processor")
+    shutil.copytree(TINY.folder / "processor", folder / "processor")
 
     classes = {name: (type(model).__module__.split(".")[0], type(model).__name__) for name, model in parts.items()}
     classes |= dict.fromkeys(("scheduler", "audio_scheduler"), ("diffusers", "MiniMaxH3Scheduler"))

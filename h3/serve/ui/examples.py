@@ -3,9 +3,9 @@
 from h3.model_configs import DEMO
 
 _DEMO = {
-    "Red circle": "A red circle moves to the right.",
-    "Blue square": "A blue square bounces up and down.",
-    "Green triangle": "A green triangle moves to the left.",
+    "Red circle": "A red circle moves to the right with a low tone.",
+    "Blue square": "A blue square bounces up and down, making a high beep.",
+    "Green triangle": "A green triangle glides to the left with a medium hum.",
 }
 
 _H3 = {

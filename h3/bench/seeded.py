@@ -1,4 +1,4 @@
-"""Random weights in place of a checkpoint's, for the demo model and for benchmarks."""
+"""Random weights in place of a checkpoint's."""
 
 import math
 import zlib
