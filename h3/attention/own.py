@@ -9,7 +9,7 @@ from torch import Tensor
 from h3.attention.base import Dense, Target
 from h3.errors import InputError
 from h3.kernels.attention import twin
-from h3.kernels.attention.blocks import Attend, Attended, Kept
+from h3.kernels.attention.blocks import Attend, Kept
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,6 @@ class Kernels:
     attend: Attend
     score: Callable[..., Tensor]
     select: Callable[..., Kept]
-    correct: Callable[[Tensor, Tensor, Tensor, Kept, Attended], Tensor]
 
     @property
     def name(self) -> str:
@@ -27,7 +26,7 @@ class Kernels:
 
     def dense(self) -> Dense:
         def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return self.attend(*operands(q, k, v), bits=self.bits).out
+            return self.attend(*operands(q, k, v), bits=self.bits)
 
         return Dense(self.name, attend)
 
@@ -41,16 +40,16 @@ def operands(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def torch_kernels(target: Target, bits: int) -> Kernels:
-    return Kernels("torch", bits, twin.attend, twin.score, twin.select, twin.correct)
+    return Kernels("torch", bits, twin.attend, twin.score, twin.select)
 
 
 def triton_kernels(target: Target, bits: int, backend: str = "triton") -> Kernels:
     target.require(backend, capability=(8, 9) if bits == 8 else (8, 0), head_dims=(32, 64, 128))
     if find_spec("triton") is None:
         raise InputError(f"The {backend} attention back end needs Triton, which is not installed.")
-    from h3.kernels.attention import correction, portable, router
+    from h3.kernels.attention import portable, router
 
-    return Kernels("triton", bits, portable.attend, router.score, router.select, correction.correct)
+    return Kernels("triton", bits, portable.attend, router.score, router.select)
 
 
 def hopper_kernels(target: Target, bits: int) -> Kernels:

@@ -1,6 +1,8 @@
 """SubBlock sparse attention: which query blocks may be sparse, how much each keeps, and on which steps."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -55,9 +57,9 @@ def sparse_attention(
 ) -> Tensor:
     """One sparse attention over (rows, heads, dim), whatever the step or length. See `route`."""
     q, k, v = operands(q, k, v)
-    kept = route(q, k, query_mask, settings, kernels, forced)
-    attended = kernels.attend(q, k, v, kept, bits=kernels.bits)
-    return kernels.correct(q, k, v, kept, attended) if settings.pooled_correction else attended.out
+    choose = partial(route, q, k, query_mask, settings, kernels, forced)
+    in_graph = q.is_cuda and torch.cuda.is_current_stream_capturing()
+    return kernels.attend(q, k, v, _on_a_branch(choose) if in_graph else choose(), bits=kernels.bits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,15 @@ class Sparse:
 
     def mode(self, *, step: int, layer: int) -> str:
         return "dense" if step < self.dense_steps or layer < self.settings.dense_layers else "sparse"
+
+
+def _on_a_branch(choose: Callable[[], Kept]) -> Kept:
+    """A graph holds only a few heads, whose routing and quantising each leave the card half empty, so they overlap."""
+    # torch lends streams from a pool for each priority. Nothing else uses this one, so no other work is captured.
+    branch = torch.cuda.Stream(priority=-2)
+    branch.wait_stream(torch.cuda.current_stream())
+    with branch:
+        return replace(choose(), ready=branch.record_event())
 
 
 def _needs(scores: Tensor, query_mask: Tensor, recall: float) -> Tensor:

@@ -22,7 +22,7 @@ from h3.layout import Layout
 
 HEADS, DIM = 56, 128
 _DENSE = (("cudnn", 16), ("flash", 16), ("hopper", 16), ("triton", 16), ("cudnn-fp8", 8), ("hopper", 8), ("triton", 8))
-_EXTRAS = ({"keep_non_video": True}, {"head_recall": 0.25}, {"pooled_correction": True})
+_EXTRAS = ({"keep_non_video": True}, {"head_recall": 0.25})
 _BURST = 0.25  # seconds of calls back to back: the card slows under load, so single calls would flatter
 
 Operands = tuple[Tensor, Tensor, Tensor]
@@ -70,8 +70,8 @@ def _sparse(target: Target, layout: Layout, operands: Operands) -> dict[str, Any
             times = _milliseconds({"kernel_ms": partial(attend, *operands), "whole_ms": whole})
             group[kernels.name] = times | {
                 "tflops": _tflops(pairs, times["kernel_ms"]),
-                "error": _error(attend(*operands).out, operands, kept),
-                "error_with_offset_in_k": _error(attend(*offset).out, offset, kept),
+                "error": _error(attend(*operands), operands, kept),
+                "error_with_offset_in_k": _error(attend(*offset), offset, kept),
             }
     fastest, forced = own.best_kernels(target, 8), (~video_blocks(layout, KEY_BLOCK)).nonzero()[:, 0].to(q.device)
     calls = {

@@ -41,7 +41,6 @@ def variants() -> dict[str, Settings]:
             f"SubBlock {blocks}": sparse(sparsity),
             f"128-row queries {blocks}": sparse(sparsity, query_block=128),
             f"block means {blocks}": sparse(sparsity, query_cells=1, key_cells=1),
-            f"pooled correction {blocks}": sparse(sparsity, pooled_correction=True),
             f"random blocks {blocks}": sparse(sparsity),
         }
     # These two add to the budget, so they start from the smaller one and end near the larger.

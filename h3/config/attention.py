@@ -22,7 +22,6 @@ class SparseSettings(Checked):
     min_rows: int = Field(4096, ge=0)  # shorter sequences are dense
     keep_non_video: bool = False  # text, audio and picture keys are kept, on top of the budget
     head_recall: float | None = Field(None, gt=0, lt=1)  # a head's budget grows to cover this share of its softmax
-    pooled_correction: bool = False  # a dropped block counts as its mean key and mean value
 
     def dense_steps(self, steps: int) -> int:
         """10 of 50, 2 of 8 and 1 of 4 by default."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from h3.parallel.world import split
 
 # Only the first group's way out and the last one's way back have no attention to hide under, so those are small.
-# Every group costs launches and a ragged last wave, so the others are large.
-_TAPER = (1, 2, 3, 1)
+# Every group costs launches and a ragged last wave, so the rest go as one.
+_TAPER = (1, 5, 1)
 _FEWEST_TILES = 128  # query tiles of 128 rows in a rank's smallest group: about one for each SM
 
 

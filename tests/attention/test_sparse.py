@@ -96,19 +96,9 @@ def test_a_diffuse_head_gets_a_larger_budget_than_a_sharp_one():
     assert counts.tolist() == [[40] + [8] * 39, [40] + [32] * 39]  # 70% of 40 is 28
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("bits", "query_block", "limit"), [(16, 64, 0.006), (8, 128, 0.045)])
-def test_the_pooled_correction_is_exact_where_a_block_has_one_key(family, bits, query_block, limit):
-    settings, kernels = SparseSettings(pooled_correction=True, query_block=query_block), family_kernels(family, bits)
-    q, k, v = gaussian(ROWS, 1)
-    k = (k[::64] + 1).repeat_interleave(64, 0)[:ROWS]
-    out = sparse_attention(q, k, v, mask_for(ROWS, settings), settings, kernels)
-    assert relative_error(out, masked_attention(q, k, v)) < limit
-
-
 @pytest.mark.parametrize("family", ["torch", *(pytest.param(x, marks=pytest.mark.gpu) for x in ("triton", "hopper"))])
 @pytest.mark.parametrize("bits", [16, 8])
-@pytest.mark.parametrize("extras", [{}, {"query_block": 128, "head_recall": 0.5, "pooled_correction": True}])
+@pytest.mark.parametrize("extras", [{}, {"query_block": 128, "head_recall": 0.5}])
 def test_a_head_has_the_same_bytes_in_any_company(family, bits, extras):
     settings, kernels, operands = SparseSettings(**extras), family_kernels(family, bits), gaussian(ROWS, 5)
     mask = mask_for(ROWS, settings)

@@ -16,7 +16,6 @@ from h3.bench.workloads import TEXT_ROWS
 from h3.compare.distance import psnr
 from h3.media import read_clip
 from h3.model_configs import find_model
-from h3.serve.ui.examples import examples
 from h3.toy.hint import vocabulary_hint
 from h3.toy.measure import measure
 from h3.toy.scene import plots
@@ -80,6 +79,8 @@ def test_the_worlds_own_words_get_no_hint(seed, cite):
 
 
 def test_the_studios_examples_and_the_hints_own_get_no_hint():
+    from h3.serve.ui.examples import examples  # the GPU tests run without Gradio
+
     suggested = vocabulary_hint("A fox", DEMO.processor).split('"')[-2]
     assert not any(vocabulary_hint(prompt, DEMO.processor) for prompt in [suggested, *examples("demo").values()])
 

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from torch import Tensor
+from torch.cuda import Event
 
 KEY_BLOCK = 64  # rows
 
@@ -26,14 +27,13 @@ class Kept:
     counts: Tensor  # int32 (heads, query blocks), at least 1
     indices: Tensor  # int16 (heads, query blocks, width), ascending; unset past the count, and where all are kept
     mask: Tensor  # bool (heads, query blocks, key blocks): the same choice
+    ready: Event | None = None  # if they are chosen on another stream
 
-
-class Attended(NamedTuple):
-    out: Tensor  # (rows, heads, dim)
-    log_sums: Tensor  # fp32 (heads, rows): log2 of the softmax's denominator
-    key_mean: Tensor | None = None  # fp32 (heads, dim), if it was taken from the keys first
+    def wait(self) -> None:
+        if self.ready is not None:
+            self.ready.wait()
 
 
 class Attend(Protocol):
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Attended:
+    def __call__(self, q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
         """Attention over contiguous (rows, heads, dim); dense if `kept` is None."""

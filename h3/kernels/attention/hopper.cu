@@ -30,7 +30,6 @@ using Source = TensorMap;
 struct Job {
   const char* q;  // bf16 (rows, heads, DIM), like `out`
   char* out;
-  float* log_sums;        // (heads, rows), or null
   const int* counts;      // (heads, query blocks), or null if all are dense
   const short* indices;   // (heads, query blocks, width), ascending
   const float* k_scales;  // 8 bits: (heads, key blocks, 4)
@@ -213,12 +212,7 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
   mma_wait<0>(), pin(rows.out);
 
   float inverse[2];
-  UNROLL for (int row = 0; row < 2; ++row) {
-    const float sum = quad_sum(rows.sum[row] + rows.tile_sum[row]);
-    inverse[row] = __fdividef(1.f, sum);
-    if (job.log_sums && rows.quad_lane == 0 && first_row + 8 * row < job.rows)
-      job.log_sums[i64(head) * job.rows + first_row + 8 * row] = rows.shift[row] + __log2f(sum);
-  }
+  UNROLL for (int row = 0; row < 2; ++row) inverse[row] = __fdividef(1.f, quad_sum(rows.sum[row] + rows.tile_sum[row]));
 #if BITS == 8
   bank.withdraw(rows);
   const float2* v_mean = reinterpret_cast<const float2*>(job.channels + (head * 3 + 1) * DIM) + rows.quad_lane;

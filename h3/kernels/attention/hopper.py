@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from h3.kernels.attention import nvrtc
-from h3.kernels.attention.blocks import KEY_BLOCK, Attended, Kept, count_blocks
+from h3.kernels.attention.blocks import KEY_BLOCK, Kept, count_blocks
 from h3.kernels.attention.quantise import quantise
 
 HEAD_DIM = 128
@@ -51,7 +51,7 @@ VARIANTS = {
 
 class _Job(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("q", "out", "log_sums", "counts", "indices", "k_scales", "channels")),
+        *((name, ctypes.c_void_p) for name in ("q", "out", "counts", "indices", "k_scales", "channels")),
         *((name, ctypes.c_int) for name in ("rows", "heads", "width")),
     )
 
@@ -62,22 +62,22 @@ def _kernel(variant: Variant, device: torch.device) -> nvrtc.Kernel:
     return nvrtc.Kernel(variant.compile()[0], "attend", device, threads=threads, shared_bytes=variant.shared_bytes)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Attended:
+def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
     """An `Attend` for bf16 with a head size of 128."""
     rows, heads, _ = q.shape
     variant = VARIANTS[bits, kept.query_block if kept else None]
-    result = Attended(torch.empty_like(q), q.new_empty(heads, rows, dtype=torch.float32))
-    job = _Job(q=q.data_ptr(), out=result.out.data_ptr(), log_sums=result.log_sums.data_ptr(), rows=rows, heads=heads)
-    if kept:
-        job.counts, job.indices, job.width = kept.counts.data_ptr(), kept.indices.data_ptr(), kept.indices.shape[2]
+    out = torch.empty_like(q)
+    job = _Job(q=q.data_ptr(), out=out.data_ptr(), rows=rows, heads=heads)
     sources: list[object]
     if bits == 8:
         small = quantise(k, v, swizzled=True)
         job.k_scales, job.channels = small.k_scales.data_ptr(), small.channels.data_ptr()
         sources = [ctypes.c_void_p(x.data_ptr()) for x in (small.k, small.v)]
-        result = result._replace(key_mean=small.channels[:, 0])
     else:
         sources = [nvrtc.tensor_map(x.flatten(1), (KEY_BLOCK, 64)) for x in (k, v)]
+    if kept:
+        kept.wait()
+        job.counts, job.indices, job.width = kept.counts.data_ptr(), kept.indices.data_ptr(), kept.indices.shape[2]
     clusters = count_blocks(rows, 64 * variant.consumers * variant.cluster)
     _kernel(variant, q.device).launch((clusters * variant.cluster, heads + 1 if kept else heads), [*sources, job])
-    return result
+    return out

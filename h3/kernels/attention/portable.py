@@ -5,22 +5,24 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from h3.kernels.attention.blocks import Attended, Kept, count_blocks, log2_scale
+from h3.kernels.attention.blocks import Kept, count_blocks, log2_scale
 from h3.kernels.attention.quantise import quantise, row_offsets, to_int8
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Attended:
+def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
     """An `Attend` for a head size of 32, 64 or 128."""
     rows, heads, dim = q.shape
-    out, log_sums = torch.empty_like(q), q.new_empty(heads, rows, dtype=torch.float32)
+    out = torch.empty_like(q)
     k, v, k_scales, channels = quantise(k, v) if bits == 8 else (k, v, None, None)
     query_block, counts, indices = (kept.query_block, kept.counts, kept.indices) if kept else (128, None, None)
     width = 0 if indices is None else indices.shape[2]
+    if kept:
+        kept.wait()
     _attend[count_blocks(rows, query_block), heads](
-        q, k, v, out, log_sums, counts, indices, k_scales, channels, rows, width, log2_scale(dim),
+        q, k, v, out, counts, indices, k_scales, channels, rows, width, log2_scale(dim),
         DIM=dim, QUERY_BLOCK=query_block, num_warps=query_block // 16, num_stages=3,
     )  # fmt: skip
-    return Attended(out, log_sums, None if channels is None else channels[:, 0])
+    return out
 
 
 @triton.jit
@@ -81,7 +83,6 @@ def _attend(
     k: tl.tensor,
     v: tl.tensor,
     out: tl.tensor,
-    log_sums: tl.tensor,
     counts: tl.tensor,
     indices: tl.tensor,
     k_scales: tl.tensor,
@@ -121,7 +122,6 @@ def _attend(
         channels += head * 3 * DIM + tl.arange(0, DIM)[None, :]
         result = result * (tl.load(channels + 2 * DIM) / 448) + tl.load(channels + DIM)
     tl.store(out + at, result, row[:, None] < rows)
-    tl.store(log_sums + head * rows + row, top + tl.log2(total), row < rows)
 
 
 @triton.jit

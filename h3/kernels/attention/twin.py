@@ -6,23 +6,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from h3.kernels.attention.blocks import KEY_BLOCK, Attended, Kept, count_blocks, log2_scale
+from h3.kernels.attention.blocks import KEY_BLOCK, Kept, count_blocks
 
 _FP8_MAX = 448.0
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Attended:
+def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
     """An `Attend`. It computes in fp32, and with 8 bits rounds what the kernels round."""
     rows, heads, dim = q.shape
-    out, log_sums = torch.empty_like(q), q.new_empty(heads, rows, dtype=torch.float32)
-    key_mean = q.new_zeros(heads, dim, dtype=torch.float32)
-    size = kept.query_block if kept else 128
+    out, size = torch.empty_like(q), kept.query_block if kept else 128
+    if kept:
+        kept.wait()
     for head in range(heads):  # one by one, or the order of a sum would depend on how many there are
         queries, keys, values = (x[:, head].float().contiguous() for x in (q, k, v))
         value_mean = torch.zeros_like(values[0])
         if bits == 8:
-            key_mean[head], value_mean = keys.mean(0), values.mean(0)
-            queries, keys = _as_int8(queries, dims=(1,)), _keys_as_int8(keys - key_mean[head])
+            value_mean = values.mean(0)
+            queries, keys = _as_int8(queries, dims=(1,)), _keys_as_int8(keys - keys.mean(0))
             values = _as_fp8(values - value_mean, (values.abs().amax(0) + value_mean.abs()).clamp(min=1e-12))
             value_mean -= values.mean(0)
         for block, start in enumerate(range(0, rows, size)):
@@ -33,8 +33,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: i
             if bits == 8:
                 weights = _as_fp8(weights, weights.amax(1, keepdim=True))
             out[start : start + size, head] = weights @ values + value_mean
-            log_sums[head, start : start + size] = logits.logsumexp(1) / math.log(2)
-    return Attended(out, log_sums, key_mean if bits == 8 else None)
+    return out
 
 
 def pool(x: Tensor, cells: int) -> Tensor:
@@ -60,19 +59,6 @@ def select(scores: Tensor, counts: Tensor, *, query_block: int, width: int) -> K
     mask = scores.argsort(descending=True, stable=True).argsort() < counts[..., None]
     indices = mask.argsort(descending=True, stable=True)[..., :width].to(torch.int16).contiguous()
     return Kept(query_block, counts, indices, mask)
-
-
-def correct(q: Tensor, k: Tensor, v: Tensor, kept: Kept, attended: Attended) -> Tensor:
-    """See `correction.correct`."""
-    out, log_sums, key_mean = attended
-    copies = _real_rows(k, 1).log2()
-    for head, (keys, values) in enumerate(zip(pool(k, 1).float(), pool(v, 1).float(), strict=True)):
-        centred = keys if key_mean is None else keys - key_mean[head]
-        logits = q[:, head].float() @ centred.T * log2_scale(q.shape[2]) + copies
-        logits.masked_fill_(kept.mask[head].repeat_interleave(kept.query_block, 0)[: len(q)], -math.inf)
-        weights = (torch.cat([log_sums[head, :, None], logits], 1) * math.log(2)).softmax(1)
-        out[:, head] = weights[:, :1] * out[:, head] + weights[:, 1:] @ values
-    return out
 
 
 def _real_rows(x: Tensor, cells: int) -> Tensor:

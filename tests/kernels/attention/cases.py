@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from h3.attention.own import Kernels
-from h3.kernels.attention import correction, portable, router, twin
+from h3.kernels.attention import portable, router, twin
 from h3.kernels.attention.blocks import count_blocks
 
 ON_GPU = torch.cuda.is_available()
@@ -16,7 +16,7 @@ FAMILIES = ["torch", "triton", pytest.param("hopper", marks=pytest.mark.gpu)]
 
 def family_kernels(family, bits=16):
     if family == "torch":
-        return Kernels(family, bits, twin.attend, twin.score, twin.select, twin.correct)
+        return Kernels(family, bits, twin.attend, twin.score, twin.select)
     if bits == 8 and ON_GPU and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs FP8")
     attend = portable.attend
@@ -24,7 +24,7 @@ def family_kernels(family, bits=16):
         if torch.cuda.get_device_capability() != (9, 0):
             pytest.skip("needs a Hopper card")
         from h3.kernels.attention.hopper import attend
-    return Kernels(family, bits, attend, router.score, router.select, correction.correct)
+    return Kernels(family, bits, attend, router.score, router.select)
 
 
 def gaussian(rows, heads=2, dim=DIM, seed=0, dtype=HALF, device=DEVICE):

@@ -20,7 +20,7 @@ ROWS = 4500 if ON_GPU else 200
 def attend(family, bits, q, k, v, query_block=None):
     """Our result and the reference's."""
     kept = query_block and random_kept(len(q), q.shape[1], query_block)
-    return family_kernels(family, bits).attend(q, k, v, kept, bits=bits).out, masked_attention(q, k, v, kept)
+    return family_kernels(family, bits).attend(q, k, v, kept, bits=bits), masked_attention(q, k, v, kept)
 
 
 @any_query_block
@@ -77,20 +77,11 @@ def test_all_blocks_kept_equals_dense(family, bits, query_block):
     counts = torch.full(scores.shape[:2], scores.shape[2], dtype=torch.int32, device=DEVICE)
     kept = twin.select(scores, counts, query_block=query_block, width=1)
     run = family_kernels(family, bits).attend
-    sparse, dense = run(q, k, v, kept, bits=bits).out, run(q, k, v, bits=bits).out
+    sparse, dense = run(q, k, v, kept, bits=bits), run(q, k, v, bits=bits)
     if query_block == 128:
         assert torch.equal(sparse, dense)
     else:  # other tiles, so another order of sums
         assert relative_error(sparse, dense) < LIMIT[bits]
-
-
-def test_log_sums_are_the_softmax_denominators(family, bits):
-    q, k, v = gaussian(ROWS)
-    k += 1
-    _, log_sums, key_mean = family_kernels(family, bits).attend(q, k, v, bits=bits)
-    keys = k.float() if key_mean is None else k.float() - key_mean
-    expected = (torch.einsum("qhd,khd->hqk", q.float(), keys) / math.sqrt(q.shape[2])).logsumexp(2) / math.log(2)
-    torch.testing.assert_close(log_sums, expected, rtol=0, atol=0.03 if bits == 8 else 1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -112,7 +103,7 @@ def test_more_than_2_to_the_31_elements(family, bits, query_block):
     q, k, v = gaussian(rows, heads)
     assert q.numel() > 2**31
     kept = query_block and random_kept(rows, heads, query_block)
-    out = family_kernels(family, bits).attend(q, k, v, kept, bits=bits).out
+    out = family_kernels(family, bits).attend(q, k, v, kept, bits=bits)
     if kept:
         kept = type(kept)(query_block, kept.counts[-2:], kept.indices[-2:], kept.mask[-2:])
     reference = masked_attention(q[:, -2:], k[:, -2:], v[:, -2:], kept)
@@ -126,5 +117,5 @@ def test_the_longest_clip_loses_nothing_in_the_sums(family, bits):
         pytest.skip("torch sums in fp32")
     q, k, v = gaussian(109_003, 1)
     rows = torch.arange(len(q) - 300, len(q), device=DEVICE)
-    out = family_kernels(family, bits).attend(q, k, v, bits=bits).out
+    out = family_kernels(family, bits).attend(q, k, v, bits=bits)
     assert relative_error(out[rows], masked_attention(q, k, v, rows=rows)) < LIMIT[bits]

@@ -13,7 +13,7 @@ SM90_SHARED_KIB = 228  # on one multiprocessor, of which each resident program c
 def launch_everything(card):
     q, mask = torch.zeros(256, 1, 128, dtype=torch.bfloat16), torch.ones(2, dtype=torch.bool)
     kernels = own.best_kernels(Target(128, q.dtype, divmod(card, 10)), 8)
-    sparse_attention(q, q, q, mask, SparseSettings(query_block=128, pooled_correction=True), kernels)  # the larger tile
+    sparse_attention(q, q, q, mask, SparseSettings(query_block=128), kernels)  # the larger tile
     kernels.attend(q, q, q, bits=16)
 
 
@@ -22,7 +22,7 @@ def test_the_triton_kernels_compile_for_other_cards_and_fit_their_shared_memory(
     assert set(cards) == {80, 89, 100, 120}
     for card, kernels in cards.items():
         names = {name for name, _ in kernels}
-        assert names >= {"_pool", "_score", "_select", "_attend", "_correct"}
+        assert names >= {"_pool", "_score", "_select", "_attend"}
         assert ("_round_values" in names) == (card != 80)  # Ampere has no FP8, and stays in bf16
         assert max(shared for _, shared in kernels) <= SHARED_MEMORY[card], (card, kernels)
 
