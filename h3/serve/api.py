@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import anyio
 from fastapi import APIRouter, Query, Request
 from starlette.datastructures import UploadFile
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
 
 from h3.errors import InputError
 from h3.geometry import FPS
@@ -18,6 +18,7 @@ from h3.serve.service import Service
 from h3.serve.uploads import chunks
 
 _STATUS = {"running": "in_progress", "cancelled": "failed"}  # pollers stop only at completed or failed
+_READS = ["GET", "HEAD"]
 _AT_ONCE = 8  # bodies being read; they have threads of their own, so that they never hold up a status call
 
 
@@ -25,7 +26,7 @@ def api_routes(service: Service) -> APIRouter:
     router, readers = APIRouter(), anyio.CapacityLimiter(_AT_ONCE)
     store, limit = service.store, service.options.max_upload_bytes
 
-    @router.get("/health")
+    @router.api_route("/health", methods=_READS)
     async def health() -> Response:
         state = service.supervisor.health
         status = "ok" if state.ready else "failing" if state.problem else "starting"
@@ -89,7 +90,7 @@ def api_routes(service: Service) -> APIRouter:
         store.end(job_id, "cancelled")
         return _video(store.get(job_id), service, request)
 
-    @router.get("/v1/videos/{job_id}/content")
+    @router.api_route("/v1/videos/{job_id}/content", methods=_READS)
     def content(job_id: str, variant: str = "video", take: Annotated[int, Query(ge=0)] = 0) -> Response:
         job = store.get(job_id)
         if variant.isdecimal() and len(variant) < 4:
@@ -103,6 +104,13 @@ def api_routes(service: Service) -> APIRouter:
             raise NotFound(f"The file of {job.id} has been removed from the server's disk.")
         cache = {"Cache-Control": "private, max-age=3600"}
         return FileResponse(path, headers=cache, filename=f"{job.id}-{path.name}", content_disposition_type="inline")
+
+    @router.api_route("/v1/{route:path}", methods=[*_READS, "POST", "PUT", "PATCH", "DELETE"])
+    async def unknown(route: str, request: Request) -> Response:
+        """Gradio is mounted at the root, and would answer these with a bare "Not Found"."""
+        if route.endswith("/"):
+            return RedirectResponse(request.url.replace(path=request.url.path.rstrip("/")))
+        raise NotFound(f"This server has no route {request.method} /v1/{route:.200}.")
 
     return router
 

@@ -19,6 +19,7 @@ from h3.serve.uploads import chunks
 
 _TEXT = ("prompt", "model", "size", "task", "preset", "quality", "aspect")  # a form's other fields may hold JSON
 _OWN = set(Request.model_fields) - {"prompt", "seconds", "seed", "loras", "expand"}  # in no other dialect
+_LISTS = ("references", "conditions", "loras")  # a form may repeat these
 _DEEPEST = 4
 
 
@@ -34,7 +35,7 @@ def from_json(text: bytes) -> dict[str, Any]:
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"The body is not JSON: {error}.") from None
+        raise InputError(f"The body is not JSON or a multipart form: {error}.") from None
     if not isinstance(fields, dict):
         raise InputError(f"The body must be a JSON object, not {type(fields).__name__}.")
     return fields
@@ -47,9 +48,14 @@ def from_form(items: Iterable[tuple[str, str | UploadFile]], service: Service) -
         value: Any = given
         if isinstance(given, UploadFile):
             value = service.uploads.uri(service.uploads.add(chunks(given.file), given.filename or name))
-        elif name not in _TEXT and (given[:1] in ("[", "{") or re.fullmatch(r"-?\d{1,20}", given)):
-            value = from_json(b'{"value": %b}' % given.encode())["value"]
+        elif name not in _TEXT and (given[:1] in ("[", "{") or re.fullmatch(r"-?(0|[1-9][0-9]{0,19})", given)):
+            try:
+                value = json.loads(given)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"The form field {name!r:.80} is not JSON: {error}.") from None
         keys = re.split(r"\]?\[", name.removesuffix("]"))
+        if name in _LISTS and value and not isinstance(value, list):
+            keys.append("")
         try:
             _place(fields, keys[:_DEEPEST], value)
         except (AttributeError, TypeError):
@@ -63,7 +69,8 @@ def from_form(items: Iterable[tuple[str, str | UploadFile]], service: Service) -
 def _place(into: dict[str, Any], keys: list[str], value: Any) -> None:
     key, *rest = keys
     if not rest:
-        into[key] = value
+        if into.setdefault(key, value) != value:
+            raise InputError(f"The form gives {key!r:.80} twice.")
     elif rest[0]:
         _place(into.setdefault(key, {}), rest, value)
     elif len(rest) == 1:
@@ -85,6 +92,8 @@ def read_wish(body: dict[str, Any], service: Service) -> Wish:
         takes, overrides = fields.pop("n", 1), {}
         if type(takes) is not int or not 1 <= takes <= MAX_TAKES:
             raise InputError(f"n: expected 1 to {MAX_TAKES}, not {takes!r:.40}.")
+        if first and "first_frame" in fields:
+            raise InputError("Give input_reference or first_frame, not both.")
         request = service.catalogue.with_media(fields | ({"first_frame": first} if first else {}), resolve)
     else:
         if first:
@@ -94,7 +103,8 @@ def read_wish(body: dict[str, Any], service: Service) -> Wish:
             fields["conditions"] = [{"type": "image", "uri": first, **place}]
         order = read_body({"task": "fl2va" if first else "t2va", **fields}, resolve)
         request, takes, overrides = order.requests[0], len(order.requests), order.overrides
-    if size is not None and "target" not in fields:
+    # OpenAI's clients may send their usual size beside SGLang's target, which wins if it says anything of the canvas.
+    if size is not None and not any(map(fields.get("target", {}).get, ("short_edge", "aspect_ratio"))):
         request = request.replace(**_canvas(size, service))
     return Wish(service.catalogue.fields(request) | {"loras": loras}, preset, overrides, takes)
 

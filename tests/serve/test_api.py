@@ -54,7 +54,34 @@ def test_the_three_dialects_give_the_same_job(connect, media):
 
 
 def test_a_size_is_rounded_to_the_models_grid(connect):
-    assert connect().post("/v1/videos", json={"prompt": "A kite", "size": "180x100"}).json()["size"] == "192x96"
+    client = connect()
+    sizes = [
+        client.post("/v1/videos", json={"prompt": "A kite", "size": "190x100", "target": target}).json()["size"]
+        for target in (None, {"duration_seconds": 4}, {"aspect_ratio": "1:1"})
+    ]
+    assert sizes == ["192x96", "192x96", "96x96"]
+
+
+def test_a_form_loses_no_repeated_field(connect, media):
+    client, names = connect(), ["wide.png", "voice.wav"]
+
+    def post(field, **more):
+        files = [(field, (name, (media / name).read_bytes())) for name in names]
+        return client.post("/v1/videos", data={"prompt": "A kite", **more}, files=files)
+
+    order = order_of(client, post("references", seed="007"))
+    assert [entry["path"].rpartition("/")[2] for entry in order.request["references"]] == names
+    assert order.request["seed"] == 7
+    assert refusal(post("first_frame")) == "The form gives 'first_frame' twice."
+    assert "'loras' is not JSON" in refusal(post("references", loras="['ink']"))
+
+
+def test_routes_as_people_type_them(connect):
+    client = connect()
+    assert client.post("/v1/videos/", json={"prompt": "A kite"}).json()["status"] == "queued"
+    assert len(client.get("/v1/videos/?limit=1").json()["data"]) == 1
+    assert client.head("/health").status_code == 503
+    assert refusal(client.post("/v1/videos/1/remix"), 404) == "This server has no route POST /v1/videos/1/remix."
 
 
 @pytest.mark.parametrize(
@@ -70,6 +97,7 @@ def test_a_size_is_rounded_to_the_models_grid(connect):
         ({"steps": 2, "n": 11}, "1 to 10"),
         ({"steps": 2, "n": 2, "seed": 2**64 - 1}, "seed"),
         ({"first_frame": 3}, "A uri is text"),
+        ({"first_frame": "a.png", "input_reference": "b.png"}, "not both"),
         ({"promt": "A kite"}, "Did you mean 'prompt'"),
     ],
 )
