@@ -10,7 +10,9 @@ from h3 import InputError, Request
 from h3.media import Mp4Writer
 from h3.record import Record, request_json, settings_json
 from h3.serve import planner
-from h3.serve.ui.form import Form
+from h3.serve.ui.examples import examples
+from h3.serve.ui.feed import _title
+from h3.serve.ui.form import MODES, Form
 from h3.serve.ui.reuse import form_of_job, form_of_mp4
 from h3.serve.ui.review import review
 from tests.serve.support import write_lora
@@ -79,3 +81,20 @@ def test_a_dropped_mp4_cannot_name_the_servers_files(service, media, tmp_path):
     assert notes == ["This server has no LoRA called own.safetensors.", "wide.png is not on this server: add it again."]
     with pytest.raises(InputError, match=r"^walk\.mp4: it holds no h3 record"):
         form_of_mp4(service, file(service, "walk.mp4")["id"])
+    with pytest.raises(InputError, match=r"^wide\.png is a picture"):
+        form_of_mp4(service, file(service, "wide.png")["id"])
+
+
+@pytest.mark.parametrize("typed", ["", "Random ", "-1"])
+def test_ways_to_ask_for_any_seed(typed):
+    assert Form(seed=typed).fields()["seed"] is None
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_examples_stay_in_the_demos_words_and_title_their_clips_when_expanded(service, mode):
+    picture = file(service, "wide.png")
+    for words in examples("demo").values():
+        form = Form(mode, {"first_frame": picture}, [picture], words)
+        form.prompt = service.expand(form.fields()).prompt
+        assert not [warning for warning in review(service, form)[0]["warnings"] if "does not know" in warning]
+        assert _title(form.prompt) == words

@@ -1,5 +1,6 @@
 """What an open page polls: the workers, the running take, the queue and the gallery."""
 
+import re
 import secrets
 from functools import lru_cache
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from h3.serve.refusals import NotFound
 from h3.serve.service import Service
 
 _TITLE = 300  # characters
+_LEAD_IN = re.compile(r"^The shot (begins from|draws on) [^.]*\. (?=\S)")  # Expand's, before the user's words
 
 
 def feed_routes(service: Service) -> APIRouter:
@@ -72,4 +74,4 @@ def feed_routes(service: Service) -> APIRouter:
 def _title(prompt: str) -> str:
     """Every structured prompt opens alike, so its timeline stands for it."""
     text = (parse(prompt, None).timeline.text or prompt) if is_structured(prompt) else prompt
-    return " ".join(text.split("[Shot 1]", 1)[-1].split())[:_TITLE]
+    return _LEAD_IN.sub("", " ".join(text.split("[Shot 1]", 1)[-1].split()))[:_TITLE]

@@ -11,6 +11,8 @@ MODES = ("Text", "Keyframes", "References")
 SHAPES = ("auto", "21:9", "16:9", "4:3", "1:1", "3:4", "9:16")
 SHORTEST_SECONDS = 0.5
 
+_ANY_SEED = ("random", "-1")  # the box's placeholder, and what other tools take for it
+
 
 @dataclass
 class Form:
@@ -37,7 +39,7 @@ class Form:
         fields = {
             "prompt": self.prompt or "",
             "seconds": self.seconds,
-            "seed": _whole(self.seed, "The seed"),
+            "seed": None if (self.seed or "").strip().lower() in _ANY_SEED else _whole(self.seed, "The seed"),
             "steps": _whole(self.steps, "Steps"),
             "loras": [f"{name}:{scale}" for name, scale in (self.loras or {}).items()],
         }

@@ -73,8 +73,8 @@ def _setting_parts(service: Service) -> dict[str, Any]:
         "aspect": gr.Radio(shapes, value="auto", label="Shape", elem_id="shape"),
     }
     with gr.Row():
-        parts["preset"] = gr.Dropdown(presets, value=catalogue.preset, label="Preset", filterable=False, min_width=180)
-        parts["takes"] = gr.Dropdown(range(1, MAX_TAKES + 1), value=1, label="Takes", filterable=False, min_width=70)
+        parts["preset"] = gr.Dropdown(presets, value=catalogue.preset, label="Preset", filterable=False, min_width=170)
+        parts["takes"] = gr.Dropdown(range(1, MAX_TAKES + 1), value=1, label="Takes", filterable=False, min_width=95)
         parts["seed"] = _line("Seed", "random")
     parts["loras"] = _widget("loras", {})
     with gr.Accordion("More settings", open=False), gr.Row():

@@ -29,6 +29,8 @@ def form_of_job(service: Service, job_id: str, take: int) -> tuple[Form, list[st
 
 def form_of_mp4(service: Service, uri: str) -> tuple[Form, list[str]]:
     path, catalogue = service.uploads.path(uri), service.catalogue
+    if (kind := service.uploads.describe(path)["kind"]) != "video":
+        raise InputError(f"{path.name} is a {kind}, and settings come only from an MP4 that h3 made.")
     try:
         record = Record.read(path)
         request = record.to_request()

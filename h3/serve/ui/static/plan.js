@@ -22,8 +22,7 @@ export function mount({ element, props, trigger, watch }) {
     const p = props.value;
     if (!p) return;
     fill(element,
-      p.error && note("error", p.error),
-      (p.warnings ?? []).map((warning) => note("warning", warning)),
+      el("div", { class: "h3-notes" }, p.error && note("error", p.error), (p.warnings ?? []).map((warning) => note("warning", warning))),
       p.width && figures(p),
       p.approximations?.length && note("quiet", `Approximate: ${dotted(...p.approximations)}`));
     plan.publish(p);
