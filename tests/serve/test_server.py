@@ -22,7 +22,7 @@ from tests.serve.support import refusal, write_lora
 
 KEY = "open-sesame"
 SHORT = {"prompt": "A red circle", "seconds": 0.9, "short_edge": 64, "steps": 2, "seed": 1}
-ENDLESS = SHORT | {"steps": 1000, "seconds": 5}
+ENDLESS = SHORT | {"steps": 1000}
 
 
 @pytest.fixture(scope="module")
@@ -85,13 +85,13 @@ def test_curl_with_minimaxs_kind_of_body(server, tmp_path):
 def test_the_openai_client(server, media):
     videos = openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, max_retries=0).videos
     video = videos.create_and_poll(
-        prompt="A kite", input_reference=media / "wide.png", seconds="1", size="96x64", poll_interval_ms=100
+        prompt="A kite", input_reference=media / "wide.png", seconds="0.9", size="96x64", poll_interval_ms=100
     )
     assert (video.status, video.size, video.prompt) == ("completed", "96x64", "A kite")
     assert videos.download_content(video.id).content == Path(video.file_path).read_bytes()
     assert videos.download_content(video.id, variant="thumbnail").content[:2] == b"\xff\xd8"
 
-    extra = {"task": "t2va", "target": {"aspect_ratio": "1:1", "duration_seconds": 5}, "num_inference_steps": 1000}
+    extra = {"task": "t2va", "target": {"aspect_ratio": "1:1", "duration_seconds": 1}, "num_inference_steps": 1000}
     endless = videos.create(prompt="5", extra_body=extra)
     assert [found.id for found in videos.list(limit=1)][:2] == [endless.id, video.id]
     under_way(server, endless.id)
@@ -173,7 +173,7 @@ def test_a_killed_rank_fails_one_job(server):
 def test_a_killed_server_leaves_no_rank_and_loses_no_job(server):
     finished = submit(server, SHORT)
     clip = content(server, finished)
-    running, waiting = submit(server, SHORT | {"steps": 20, "n": 3}), submit(server, SHORT)
+    running, waiting = submit(server, SHORT | {"steps": 10, "n": 3}), submit(server, SHORT)
     server.until(lambda: server.video(running)["url"])
     family = server.family()
     server.process.kill()

@@ -61,9 +61,9 @@ def set_up(page, steps):
     if not page.get_by_label("Steps").is_visible():
         click(page, "More settings")
     page.get_by_label("Steps").fill(str(steps))
-    page.get_by_label("number input for Length").fill("1")
+    page.get_by_label("number input for Length").fill("0.5")
     page.get_by_label("Seed").fill("")
-    expect(page.locator(".h3-figures")).to_contain_text(re.compile(rf"39 frames.*\D{steps} steps"))
+    expect(page.locator(".h3-figures")).to_contain_text(re.compile(rf"22 frames.*\D{steps} steps"))
 
 
 def click(page, name):
@@ -169,25 +169,32 @@ def test_expand_check_and_go_back(page):
 
 def test_a_run_shows_its_preview_outlives_a_reload_and_can_be_cancelled(page, server):
     set_up(page, steps=1000)
-    page.get_by_label("number input for Length").fill("15")
-    prompt(page).fill("A long run")
+    prompt(page).fill(words := "A red square stays still")
     click(page, "Generate")
     expect(page.locator(".h3-status")).to_contain_text(re.compile(r"Step \d+ of 1000 · .* left"))
     page.reload()
     preview = page.locator("canvas.h3-preview")
     expect(preview).to_be_visible()
-    drawn = "(c) => new Set(c.getContext('2d').getImageData(0, 0, c.width, c.height).data).size > 4"
-    page.wait_for_function(drawn, arg=preview.element_handle())
-    expect(prompt(page)).to_have_value("A long run")
+    red_on_dark = """(canvas) => {
+        const rgba = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+        const red = (level, at) => at % 4 === 0 && level > 60 + Math.max(rgba[at + 1], rgba[at + 2]);
+        return rgba.some(red) && Math.max(...rgba.slice(0, 3)) < 60;
+    }"""
+    page.wait_for_function(red_on_dark, arg=preview.element_handle())
+    expect(prompt(page)).to_have_value(words)
     page.locator(".h3-queue").get_by_role("button", name="Cancel").click()
     expect(page.locator(".h3-stage")).to_have_text("This job was cancelled.")
     set_up(page, steps=2)
     generate(page, server, "The next one")
 
 
-def test_a_phone_needs_no_sideways_scrolling(page):
+def test_a_phone_needs_no_sideways_scrolling_and_warnings_hide_no_figures(page):
     page.get_by_label("References", exact=True).check()
+    prompt(page).fill("A kite, as in <Picture 8> and <Video 3>")
+    expect(page.locator("#plan")).to_contain_text('does not know "kite"')
     page.set_viewport_size({"width": 375, "height": 700})
     outside = "(nodes) => nodes.filter((n) => n.getBoundingClientRect().right > innerWidth).map((n) => n.outerHTML)"
     assert page.locator("#studio :is(button, input, textarea, video, select)").evaluate_all(outside) == []
+    page.locator("#generate").scroll_into_view_if_needed()
+    expect(page.locator(".h3-figures")).to_be_in_viewport(ratio=0.9)
     page.set_viewport_size({"width": 1024, "height": 900})
