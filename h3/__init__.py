@@ -31,9 +31,12 @@ __all__ = [
 
 # These pull in torch or PyAV, which checking a request or serving a page does not need.
 _ON_DEMAND = {"Clip": "h3.clip", "Latents": "h3.latents", "Pipeline": "h3.pipeline"}
+_MODULES = ("attention", "bodies", "expansion", "parallel", "record")  # those that the manual names
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"h3.{name}")
     if name not in _ON_DEMAND:
         raise AttributeError(f"module 'h3' has no attribute {name!r}")
     return getattr(import_module(_ON_DEMAND[name]), name)

@@ -114,6 +114,8 @@ class ModelConfigs:
         config = self._read(f"{scheduler}/scheduler_config.json")
         if config.get("stochastic_sampling"):
             raise CheckpointError(f"{self.name}: {scheduler} asks for stochastic sampling, which h3 lacks.")
+        if not isinstance(config.get("shift"), int | float):
+            raise CheckpointError(f"{self.name}: {scheduler}/scheduler_config.json lacks a number for its shift.")
         return float(config["shift"])
 
     @cached_property

@@ -1,8 +1,10 @@
 """Before any weights load: which jobs are bad, which are finished, and which are still to do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from h3.attention import check_attention
 from h3.batch.digest import Digester
 from h3.batch.history import History
 from h3.batch.jobs import BatchJob
@@ -13,14 +15,27 @@ from h3.errors import InputError
 from h3.expansion import runs_here
 from h3.job import plan_job
 from h3.media import check_mp4, read_record
+from h3.media.files import blame, open_container
 from h3.parallel.world import World
 from h3.pipeline import Pipeline
 from h3.request import Request
+from h3.weights.locate import locate
+from h3.weights.loras.choose import find_lora, lora_folders, split_scale
+
+
+def check_flags(pipeline: Pipeline, defaults: Mapping[str, Any]) -> None:
+    """What is wrong for every job is no job's fault."""
+    models = pipeline.models
+    head_dim = models.configs.dit("transformer").attention_head_dim
+    check_attention(pipeline.settings.attention, head_dim=head_dim, dtype=models.dtype, device=models.device)
+    locate(models.configs, "vae")  # which looks into every file of --weights
+    for lora in Request(prompt="Any", **defaults).loras:
+        find_lora(split_scale(lora)[0], lora_folders(models.configs))
 
 
 def check_jobs(pipeline: Pipeline, jobs: Sequence[BatchJob], before: dict[str, Entry], folder: Path) -> list[Entry]:
     """Each job's entry in the manifest. Decoding the media is slow, so every rank checks some."""
-    everyone, digester = pipeline.world.everyone, Digester(pipeline.models.configs.name)
+    everyone, digester = pipeline.world.everyone, Digester(pipeline.models.configs)
     mine = jobs[everyone.rank :: everyone.size]
     checked = [_entry(pipeline, job, History.of(before.get(job.id, {})), folder, digester) for job in mine]
     parts = [everyone.share(checked, rank) for rank in range(everyone.size)]
@@ -37,7 +52,7 @@ def _entry(pipeline: Pipeline, job: BatchJob, past: History, folder: Path, diges
         entry |= {"output": job.output, "digest": digester(job.request, settings)}
         if finished := past.finished(entry["digest"], output):
             return finished | entry
-        _check_output(output, job.request, ours=bool(past.done))
+        _check_output(output, job.request, past)
         _check_expansion(job.request, settings, pipeline.world)
         models, world = pipeline.models, pipeline.world
         plan_job(job.request, settings, models.configs, models.device, models.dtype, world)
@@ -54,10 +69,23 @@ def _check_expansion(request: Request, settings: Settings, world: World) -> None
         )
 
 
-def _check_output(output: Path, request: Request, *, ours: bool) -> None:
+def _check_output(output: Path, request: Request, past: History) -> None:
+    """A clip of h3's may be replaced, and so may this job's own if it is damaged. Someone's edit of it may not."""
     check_mp4(output, request.files)
-    if output.exists() and not ours:
-        try:
-            read_record(output)
-        except InputError:
-            raise InputError(f"Its clip would replace {output}, which h3 did not make. Give it another id.") from None
+    if not output.exists() or (past.done and not _opens(output)):
+        return
+    # After a later attempt, the clip may be that one's, finished just before a kill.
+    if past.done and not past.attempt and output.stat().st_size != past.done.get("bytes"):
+        raise InputError(f"{output} has been changed since h3 made it. Move or delete it to make the clip again.")
+    try:
+        read_record(output)
+    except InputError:
+        raise InputError(f"Its clip would replace {output}, which h3 did not make. Give it another id.") from None
+
+
+def _opens(path: Path) -> bool:
+    try:
+        with blame(path), open_container(path) as container:
+            return bool(container.streams.video)
+    except InputError:
+        return False

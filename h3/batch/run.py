@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from h3.batch.checking import check_jobs
+from h3.batch.checking import check_flags, check_jobs
 from h3.batch.history import History, kept_latents
 from h3.batch.jobs import BatchJob, read_jobs
 from h3.batch.manifest import NAME, Entry, Manifest, read_manifest
@@ -74,6 +74,7 @@ class Batch:
         return Outcome(states.count("done") - skipped, skipped, states.count("failed"), states.count("pending"))
 
     def _open(self, held: ExitStack, pipeline: Pipeline) -> tuple[list[BatchJob], dict[str, Entry], int]:
+        check_flags(pipeline, self.defaults)
         check_output(self.folder / NAME)
         try:
             held.enter_context(FileLock(self.folder / ".lock", timeout=0))

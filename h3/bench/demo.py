@@ -19,8 +19,8 @@ from h3.toy.scene import Plot
 _pipeline = cache(Pipeline.from_pretrained)  # one for each process
 
 
-def run(model: str = DEMO) -> dict[str, Any]:
-    rows = each_case(partial(judge, model))
+def run(model: str = DEMO, steps: int | None = None) -> dict[str, Any]:
+    rows = each_case(partial(judge, model, steps))
     keyframes = [row["keyframe_psnr"] for row in rows]
     pans = [row["pan_error"] for row in rows if row["pan_error"] is not None]
     return {
@@ -34,7 +34,7 @@ def run(model: str = DEMO) -> dict[str, Any]:
     }
 
 
-def judge(model: str, number: int) -> dict[str, Any]:
+def judge(model: str, steps: int | None, number: int) -> dict[str, Any]:
     case = Case(number)
     requests = {
         "words": case.text,
@@ -45,10 +45,11 @@ def judge(model: str, number: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         paths = {way: Path(folder, f"{way}.mp4") for way in requests}
         for way, request in requests.items():
-            _pipeline(model).generate(request, output=paths[way])
+            _pipeline(model).generate(request.replace(steps=steps), output=paths[way])
         seen = {way: measure(path) for way, path in paths.items()}
         first = psnr(read_clip(paths["keyframe"])[0][:1], np.asarray(case.keyframe)[None])
-    right = {way: marks(found, case.scene.plot) for way, found in seen.items()}
+    plot = case.scene.plot
+    right = {way: marks(found, plot) | {"shape": found.shape == plot.shape} for way, found in seen.items()}
     return {**right, "keyframe_psnr": first, "pan_error": seen["words"].pan_error}
 
 

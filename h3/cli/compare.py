@@ -4,14 +4,14 @@ import json
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from typer import Option
 
-from h3.cli.options import Config, Device, Model, RequestFlags, request_flags
+from h3.cli.options import Config, Device, Model, ModelFlags, RequestFlags, model_flags, request_flags
 from h3.cli.progress import show_progress
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
@@ -30,8 +30,10 @@ _COLUMNS = {
 
 
 @request_flags
+@model_flags
 def compare(
     flags: RequestFlags,
+    machine: ModelFlags,
     presets: Annotated[
         list[str] | None, Option("--preset", help="A preset or a TOML file. Repeats. The default is fast and fastest.")
     ] = None,
@@ -44,7 +46,7 @@ def compare(
     """Make one request under several presets: the time of each, and its distance from exact."""
     from h3.media import check_mp4
 
-    request, variants = flags.request(), _variants(presets or ["fast", "fastest"], config)
+    request, variants = flags.request(), _variants(presets or ["fast", "fastest"], config, machine.overrides())
     for name in (*variants, _SHEET):
         check_mp4(out_dir / f"{name}.mp4", request.files)
 
@@ -71,13 +73,18 @@ def compare(
     print(f"Seed {trials[0].clip.seed}. The clips are in {out_dir}.")
 
 
-def _variants(presets: list[str], config: Path | None) -> dict[str, Settings]:
-    """`exact` first. `config` is laid over every one."""
-    variants = {"exact": load_settings("exact", config)}
+def _variants(presets: list[str], config: Path | None, overrides: dict[str, Any]) -> dict[str, Settings]:
+    """`exact` first. `config` and `overrides` are laid over every one."""
+    variants = {"exact": load_settings("exact", config, **overrides)}
+    if rough := variants["exact"].replace(turbo=None).approximations:  # a turbo LoRA is part of the model on trial
+        raise InputError(
+            f"--config applies to exact too, and {config} would give it {' and '.join(rough)}. "
+            "To compare that file with exact, give it as --preset."
+        )
     for preset in dict.fromkeys(preset for preset in presets if preset != "exact"):
         path = Path(preset)
         name, base = (path.stem, load_settings(config=path)) if path.suffix == ".toml" else (preset, preset)
         if name in (*variants, _SHEET):
             raise InputError(f"Two clips would be called {name}.mp4. Rename the TOML file.")
-        variants[name] = load_settings(base, config)
+        variants[name] = load_settings(base, config, **overrides)
     return variants

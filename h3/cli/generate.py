@@ -1,5 +1,6 @@
 """h3 generate and h3 decode."""
 
+import logging
 import signal
 import sys
 from contextlib import nullcontext
@@ -15,11 +16,14 @@ from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.model_configs import RELEASED
+from h3.paths import typed_path
 from h3.request import Request
 
 if TYPE_CHECKING:
     from h3.clip import Clip
     from h3.parallel import World
+
+log = logging.getLogger(__name__)
 
 Backend = Annotated[str | None, Option(help="The attention back end. The default is auto.")]
 Gpus = Annotated[int, Option(min=1, max=64, help="Start this many ranks on this host, one for each GPU.")]
@@ -53,6 +57,8 @@ def generate(
     if again:
         record, changes = Record.read(again), flags.given()
         settings, model = record.to_settings(preset, config, **overrides), model or record.model
+        if model != record.model and str(typed_path(model).resolve()) != record.model:
+            log.warning("%s was made with %s, and --model or H3_MODEL names %s.", again, record.model, model)
         if "loras" in changes or settings.steps != record.settings.get("steps"):
             changes.setdefault("steps", None)  # the stored count would win over the new preset's or LoRA's
         request = record.to_request(**changes)

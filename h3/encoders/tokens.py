@@ -30,6 +30,8 @@ class Tokeniser:
             self._processor = Qwen3VLProcessor.from_pretrained(folder, local_files_only=True)
         except Exception as error:  # transformers passes on whatever its parsers raise
             raise CheckpointError(f"{folder} is not a usable processor folder: {one_line(error)}") from None
+        if not self.encode("a"):
+            raise CheckpointError(f"The tokenizer in {folder} has no vocabulary. It needs its tokenizer.json.")
         for marker in ("<d>", "</d>"):
             if len(self.encode(marker)) != 1:
                 raise CheckpointError(

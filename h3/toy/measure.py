@@ -1,4 +1,4 @@
-"""Read a finished MP4 as a viewer would: what colour the shape is, where it goes, and what it sounds like."""
+"""Read a finished MP4 as a viewer would: the shape, its colour, where it goes, and what it sounds like."""
 
 import math
 import os
@@ -12,6 +12,7 @@ from h3.toy.scene import COLOURS, DIRECTIONS, PITCHES, RADII, Rgb
 
 _CONTRAST = 0.3  # the distance in RGB from the background at which a pixel is the shape's
 _AREAS = (0.7 * 2 * RADII[0] ** 2, 1.3 * 3.24 * RADII[1] ** 2)  # pixels: the smallest triangle to the largest square
+_FILLS = {"triangle": 0.5, "circle": math.pi / 4, "square": 1.0}  # of the box around it
 _WHOLE = 0.9  # the share of the frames that must show one shape
 _TRAVEL = 4.0  # pixels a second. The slowest shape makes 6.5
 _IN_TUNE = 1.03  # half a semitone
@@ -22,6 +23,7 @@ _PURE = 0.8  # the share of the sound's power that must be in tune
 class Seen:
     """A field is None where the clip shows no one shape, or has no one tone."""
 
+    shape: str | None
     rgb: Rgb | None
     direction: str | None
     pitch: str | None
@@ -40,12 +42,18 @@ def measure(path: str | os.PathLike[str]) -> Seen:
     inside = np.linalg.norm(pixels - np.median(pixels[0], axis=(0, 1)), axis=-1) > _CONTRAST
     whole, centres = _track(inside)
     if whole.mean() < _WHOLE:
-        return Seen(None, None, _pitch(audio, rate), None)
+        return Seen(None, None, None, _pitch(audio, rate), None)
     red, green, blue = np.median(pixels[inside], axis=0).tolist()
     times = np.flatnonzero(whole) / FPS
     sides = (centres[whole, 0] - np.mean(RADII)) / (frames.shape[2] - 2 * np.mean(RADII))
     pan_error = float(np.abs(_pans(audio, len(frames))[whole] - sides).mean())
-    return Seen((red, green, blue), _direction(times, centres[whole]), _pitch(audio, rate), pan_error)
+    direction = _direction(times, centres[whole])
+    return Seen(_shape(inside[whole]), (red, green, blue), direction, _pitch(audio, rate), pan_error)
+
+
+def _shape(inside: np.ndarray) -> str:
+    filled = float(np.median(inside.sum((1, 2)) / inside.any(1).sum(1) / inside.any(2).sum(1)))
+    return min(_FILLS, key=lambda name: abs(_FILLS[name] - filled))
 
 
 def _track(inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,14 +2,16 @@
 
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 
 import h3
 from h3.batch.run import Outcome
 from h3.cli import main
-from h3.media import Mp4Writer
+from h3.media import Mp4Writer, read_record
 from h3.record import Record
 from tests.batch.test_run import manifest, run
+from tests.support.loras import draw, write_lora
 from tests.support.samples import picture
 
 A, OTHER = {"id": "a"}, {"id": "other", "steps": 0}
@@ -122,3 +124,24 @@ def test_what_another_request_left_is_not_taken_for_this_ones(pipeline, tmp_path
         assert run(pipeline, tmp_path, job | {"steps": 3}).failed == 1
     assert run(pipeline, tmp_path, job | {"steps": 3}).made == 1
     assert Record.read(tmp_path / "out/a.mp4").request["steps"] == 3
+
+
+@pytest.mark.parametrize("keeps_record", [False, True])
+def test_an_edited_clip_is_left_alone(pipeline, tmp_path, keeps_record):
+    run(pipeline, tmp_path, A)
+    clip = tmp_path / "out/a.mp4"
+    record = read_record(clip) if keeps_record else None
+    with Mp4Writer(clip, width=32, height=32, frames=1, record=record) as writer:
+        writer.write(np.zeros((1, 32, 32, 3), np.uint8))
+    edited = clip.read_bytes()
+    for job in (A, A | {"prompt": "A cat"}):
+        assert run(pipeline, tmp_path, job).failed == 1 and clip.read_bytes() == edited
+        assert "has been changed" in manifest(tmp_path)["a"]["error"]
+
+
+def test_a_lora_that_is_found_by_name_counts_by_its_contents(checkpoint, tmp_path):
+    (tmp_path / "loras").mkdir()
+    pipeline = h3.Pipeline.from_pretrained(checkpoint, device="cpu", files={"loras": tmp_path / "loras"})
+    for seed, made in ((0, 1), (0, 0), (1, 1)):
+        write_lora(draw(checkpoint, seed), tmp_path / "loras/ink.safetensors")
+        assert run(pipeline, tmp_path, A | {"loras": ["ink:0.5"]}) == Outcome(made, 1 - made, 0, 0)

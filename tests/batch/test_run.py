@@ -139,6 +139,9 @@ def test_the_command_exits_with_0_1_or_2(tmp_path, capsys):
     assert code == 1 and "1 to make" in out and "jobs.jsonl, line 2: seconds" in err
     assert not list((tmp_path / "out").glob("[!.]*"))
     write(tmp_path, {"id": "a"})
+    for flags in (["--lora", "absent"], ["--weights", "absent.gguf"], ["--attention", "hopper", "--device", "cpu"]):
+        code, _, err = status(*flags)
+        assert code == 2 and "line 1" not in err
     code, out, _ = status("--seed", "5", "--aspect", "1:1")
     assert code == 0 and "a.mp4: seed 5" in out
 

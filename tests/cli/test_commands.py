@@ -1,6 +1,7 @@
 """The command line, called as a shell calls it."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -156,6 +157,34 @@ def test_compare_measures_each_variant_against_exact(h3_command, tmp_path):
     sheet, fast = (read_clip(f"outputs/compare/{name}.mp4")[0].astype(float) for name in ("side-by-side", "fast"))
     assert sheet.shape == (39, 160, 192, 3)
     assert np.corrcoef(sheet[:, 96:, :96].ravel(), fast.ravel())[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("text", ["fp8 = true", "[attention.sparse]\nmin_rows = 0", "[attention]\nbits = 8", "[cache]"])
+def test_compare_keeps_exact_exact(h3_command, tmp_path, text):
+    (tmp_path / "rough.toml").write_text(text)
+    status, _, err = h3_command("compare", "A fox", "--config", "rough.toml", *SHORT)
+    assert status == 2 and "give it as --preset" in err
+
+
+def test_making_a_clip_again_with_another_model_says_so(h3_command):
+    assert h3_command("generate", "A ball", "--model", "demo", "--short-edge", 32, *SHORT)[0] == 0
+    status, _, err = h3_command("generate", "--from", "out.mp4", "-o", "again.mp4")
+    assert status == 0 and "out.mp4 was made with demo" in err
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [("processor/tokenizer.json", None, "no vocabulary"), ("scheduler/scheduler_config.json", "{}", "its shift")],
+)
+def test_an_incomplete_model_is_named(h3_command, checkpoint, tmp_path, name, content, cause):
+    file = shutil.copytree(checkpoint, tmp_path / "model") / name
+    file.write_text(content) if content else file.unlink()
+    status, _, err = h3_command("generate", "A fox", "--model", "model", *SHORT)
+    assert status in (1, 2) and cause in err
+
+
+def test_the_documented_modules_need_no_import_of_their_own():
+    subprocess.run([sys.executable, "-c", "import h3; h3.record.Record; h3.bodies.read_body"], check=True)
 
 
 def test_importing_h3_does_not_import_torch():

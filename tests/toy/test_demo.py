@@ -20,6 +20,7 @@ from h3.toy.hint import vocabulary_hint
 from h3.toy.measure import measure
 from h3.toy.scene import plots
 from h3.toy.words import describe
+from scripts.train_demo.examples import draw_example, draw_scene
 
 DEMO = find_model("demo")
 ALL_RIGHT = {"colour": True, "direction": True, "pitch": True}
@@ -39,11 +40,12 @@ def film(pipeline, tmp_path):
     return film
 
 
-@pytest.mark.parametrize(("number", "expand"), [(1, False), (2, True)])
-def test_words_and_the_template_set_colour_direction_and_pitch(film, number, expand):
+@pytest.mark.parametrize(("number", "expand"), [(6, False), (7, True)])
+def test_words_and_the_template_set_shape_colour_direction_and_pitch(film, number, expand):
     case = Case(number)
     seen = measure(film(case.text.replace(expand=expand)))
     assert marks(seen, case.scene.plot) == ALL_RIGHT
+    assert seen.shape == case.scene.plot.shape != "circle"
     assert seen.pan_error < 0.05
 
 
@@ -78,6 +80,17 @@ def test_the_worlds_own_words_get_no_hint(seed, cite):
     assert vocabulary_hint(describe(rng.choice(plots()[1]), rng, cite=cite), DEMO.processor) is None
 
 
+@pytest.mark.parametrize("roles", [(), ("first", "last"), ("picture",)])
+def test_the_template_gets_no_hint(roles):
+    examples = (draw_example(draw_scene(Random(n))[0], [roles], 124, Random(n), strays=False) for n in range(30))
+    templates = [example.prompt for example in examples if "soundscape" in example.prompt]
+    assert templates and not any(vocabulary_hint(prompt, DEMO.processor) for prompt in templates)
+
+
+def test_a_label_or_a_line_break_gets_no_hint():
+    assert vocabulary_hint("<Picture 1>\r\nmoves left", DEMO.processor) is None
+
+
 def test_the_studios_examples_and_the_hints_own_get_no_hint():
     from h3.serve.ui.examples import examples  # the GPU tests run without Gradio
 
@@ -92,8 +105,10 @@ def test_the_studios_examples_and_the_hints_own_get_no_hint():
         ("A 狐 moves left", '"狐".'),
         ("A red ball " + "z" * 5000, f'"{"z" * 24}".'),
         ("qa qb qc qd qe qf", '"qe" and more.'),
+        ("A Yellow Triangle moves left", '"Yellow", "Triangle" in lower case'),
+        ("RED ball", '"RED" in lower case'),
     ],
-    ids=["repeated", "Chinese", "long", "many"],
+    ids=["repeated", "Chinese", "long", "many", "title", "shouted"],
 )
 def test_other_words_are_named_once(prompt, named):
     hint = vocabulary_hint(prompt, DEMO.processor)

@@ -42,7 +42,7 @@ def test_the_worlds_own_clips_are_read_rightly(see, number):
     plot = plots()[1][number]
     seen = see(*film(stage(plot, Random(number))))
     assert (seen.colour, seen.direction, seen.pitch) == (plot.colour, plot.direction, plot.pitch)
-    assert seen.pan_error < 0.03
+    assert seen.shape == plot.shape and seen.pan_error < 0.03
 
 
 def test_a_clip_played_backwards_goes_the_other_way_and_is_panned_wrongly(see):
