@@ -11,7 +11,7 @@ from h3.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
 from h3.request import Request
 from h3.toy.hint import vocabulary_hint
 from h3.weights.locate import Source, label, locate, unused_dits
-from h3.weights.loras.choose import find_lora, find_published, lora_folders, split_scale
+from h3.weights.loras.choose import find_loras, find_published, lora_folders
 from h3.weights.loras.known import Known, known_lora, known_loras
 from h3.weights.loras.lora import Lora, read_lora
 
@@ -38,9 +38,9 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
     """What the user has set wins over what a turbo LoRA asks for."""
     if len(request.loras) > MAX_LORAS:
         raise InputError(f"A job takes at most {MAX_LORAS} LoRAs, not {len(request.loras)}.")
-    part, folders = dit_part(request.task), lora_folders(configs)
+    part = dit_part(request.task)
     source = None if configs.random else locate(configs, part)
-    files = [(find_lora(name, folders), scale) for name, scale in map(split_scale, request.loras)]
+    files = find_loras(request.loras, configs)
     changes: dict[str, object] = {"loras": [f"{path}:{scale!r}" for path, scale in files]}
     missing, steps = None, settings.steps
 
@@ -59,7 +59,7 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
         turbo = _preset_lora(settings.turbo, DITS[part], takes_adaln=_takes_adaln(configs, source))
         if configs.name == DEMO:
             warnings.append("The demo model runs the turbo preset's steps without its LoRA, which would not fit.")
-        elif path := find_published(turbo, folders):
+        elif path := find_published(turbo, lora_folders(configs)):
             files.append((path, 1.0))
         else:
             missing = turbo

@@ -26,13 +26,15 @@ def beside(folder: Path, written: object) -> object:
     return str(from_windows if os.path.lexists(from_windows) and not os.path.lexists(path) else path)
 
 
-def lora_file(lora: str, folder: Path = Path()) -> tuple[Path, str] | None:
-    """The file and the ":SCALE" of a LoRA. None if it is no file in `folder`: it may be a published LoRA's name."""
+def lora_beside(folder: Path, lora: object) -> object:
+    """`beside` for FILE or FILE:SCALE. What is no file there is left as it is: it may name one in a LoRA folder."""
+    if not isinstance(lora, str):
+        return lora
     stem, colon, scale = lora.rpartition(":")
     for name, rest in ((lora, ""), (stem, colon + scale)):
         if os.path.isfile(path := str(beside(folder, name))):  # noqa: PTH113 (Path's raises for a long name)
-            return Path(path), rest
-    return None
+            return f"{Path(path)}{rest}"
+    return lora
 
 
 def resolve(uri: str, *, folder: Path, cache: Path) -> Path:

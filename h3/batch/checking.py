@@ -20,7 +20,7 @@ from h3.parallel.world import World
 from h3.pipeline import Pipeline
 from h3.request import Request
 from h3.weights.locate import locate
-from h3.weights.loras.choose import find_lora, lora_folders, split_scale
+from h3.weights.loras.choose import find_loras
 
 
 def check_flags(pipeline: Pipeline, defaults: Mapping[str, Any]) -> None:
@@ -29,8 +29,7 @@ def check_flags(pipeline: Pipeline, defaults: Mapping[str, Any]) -> None:
     head_dim = models.configs.dit("transformer").attention_head_dim
     check_attention(pipeline.settings.attention, head_dim=head_dim, dtype=models.dtype, device=models.device)
     locate(models.configs, "vae")  # which looks into every file of --weights
-    for lora in Request(prompt="Any", **defaults).loras:
-        find_lora(split_scale(lora)[0], lora_folders(models.configs))
+    find_loras(Request(prompt="Any", **defaults).loras, models.configs)
 
 
 def check_jobs(pipeline: Pipeline, jobs: Sequence[BatchJob], before: dict[str, Entry], folder: Path) -> list[Entry]:

@@ -9,7 +9,7 @@ from h3.config.settings import Settings
 from h3.media.files import blame, open_file
 from h3.model_configs import ModelConfigs
 from h3.request import MediaFile, Request
-from h3.weights.loras.choose import find_lora, lora_folders, split_scale
+from h3.weights.loras.choose import find_loras
 
 # These describe the machine. Defaults are left out too, so that a release that adds a field changes no digest.
 _LOCAL = {"parallel", "memory"}
@@ -19,15 +19,15 @@ class Digester:
     """Files count by content, so that a changed picture remakes its clips and a moved folder does not."""
 
     def __init__(self, configs: ModelConfigs) -> None:
-        self._model, self._lora_folders = configs.name, lora_folders(configs)
+        self._configs = configs
         self._files: dict[Path, str] = {}
 
     def __call__(self, request: Request, settings: Settings) -> str:
         given = {name: value for name, value in request if value != Request.model_fields[name].default}
         if request.loras:
-            given["loras"] = [(find_lora(name, self._lora_folders), x) for name, x in map(split_scale, request.loras)]
+            given["loras"] = find_loras(request.loras, self._configs)
         unused = _LOCAL if request.expand else _LOCAL | {"expansion"}
-        facts = [self._model, given, settings.model_dump(mode="json", exclude=unused, exclude_defaults=True)]
+        facts = [self._configs.name, given, settings.model_dump(mode="json", exclude=unused, exclude_defaults=True)]
         return hashlib.sha256(json.dumps(facts, sort_keys=True, default=self._content).encode()).hexdigest()[:32]
 
     def _content(self, value: MediaFile | Path) -> Any:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from h3.batch.addresses import beside, lora_file, resolve
+from h3.batch.addresses import beside, lora_beside, resolve
 from h3.batch.jobfile import read_rows
 from h3.batch.rows import Row
 from h3.bodies import Order, is_body, read_body
@@ -99,7 +99,7 @@ def _order(fields: dict[str, Any], folder: Path, cache: Path, defaults: Mapping[
     for name in fields.keys() & {"first_frame", "last_frame", "references"}:
         fields[name] = _located(fields[name], folder)
     if loras := fields.get("loras"):
-        fields["loras"] = [_located_lora(lora, folder) for lora in (loras if isinstance(loras, list) else [loras])]
+        fields["loras"] = [lora_beside(folder, lora) for lora in (loras if isinstance(loras, list) else [loras])]
     fields = {name: value for name, value in fields.items() if value != "" or name == "prompt"}
     if is_body(fields):
         return read_body(_filled_body(fields, defaults), partial(resolve, folder=folder, cache=cache))
@@ -118,11 +118,6 @@ def _filled_body(body: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str,
         length = {} if "seconds" in body else {"seconds": "duration_seconds"}
         body["target"] = filled(target, {"aspect": "aspect_ratio", "short_edge": "short_edge"} | length)
     return body
-
-
-def _located_lora(lora: Any, folder: Path) -> Any:
-    found = isinstance(lora, str) and lora_file(lora, folder)
-    return f"{found[0]}{found[1]}" if found else lora
 
 
 def _located(value: Any, folder: Path) -> Any:

@@ -32,7 +32,7 @@ def add_norm(
     out = rms_norm(x.float(), x.shape[1:], gain.float(), eps)
     if modulation:
         out = out * (1 + modulation.scale[pick].float()) + modulation.shift[pick]
-    return quantise(out) if dtype == FP8 else out.to(dtype)
+    return _as_rows(out, dtype)
 
 
 def norm_rope(
@@ -61,11 +61,13 @@ def norm_rope(
 def swiglu(x: Tensor, dtype: torch.dtype) -> Rows:
     """The first half of each row times SiLU of the second."""
     value, gate = x.float().chunk(2, dim=1)
-    out = value * silu(gate)
-    return quantise(out) if dtype == FP8 else out.to(dtype)
+    return _as_rows(value * silu(gate), dtype)
 
 
 def take(source: Tensor, places: Tensor, dtype: torch.dtype) -> Rows:
     """(rows, heads * dim) from (slots, dim): head h of row r is slot `places[r, h]`, which is contiguous int32."""
-    out = source[places].flatten(1)
-    return quantise(out) if dtype == FP8 else out.to(dtype)
+    return _as_rows(source[places].flatten(1), dtype)
+
+
+def _as_rows(x: Tensor, dtype: torch.dtype) -> Rows:
+    return quantise(x) if dtype == FP8 else x.to(dtype)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from h3.errors import InputError
@@ -47,6 +47,11 @@ def find_lora(name: str, folders: Sequence[Path]) -> Path:
                 return path.absolute()
     also = f", here or in {' or '.join(map(str, folders))}" if folders else ""
     raise InputError(f"There is no LoRA file {name!r}{also}. Give FILE or FILE:SCALE, such as style.safetensors:0.8.")
+
+
+def find_loras(specs: Iterable[str], configs: ModelConfigs) -> list[tuple[Path, float]]:
+    """The file and the scale of each of a request's LoRAs."""
+    return [(find_lora(name, lora_folders(configs)), scale) for name, scale in map(split_scale, specs)]
 
 
 def find_published(known: Known, folders: Sequence[Path]) -> Path | None:
