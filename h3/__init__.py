@@ -1,10 +1,12 @@
 """MiniMax-H3: video with stereo sound from text, keyframes or references."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from h3.errors import Cancelled, CheckpointError, DecodeError, H3Error, InputError, NonFiniteError
 from h3.events import Progress
+from h3.moved import OldNames
 from h3.request import MediaFile, Request, Sound, Video
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ __all__ = [
 # These pull in torch or PyAV, which checking a request or serving a page does not need.
 _ON_DEMAND = {"Clip": "h3.clip", "Latents": "h3.latents", "Pipeline": "h3.pipeline"}
 _MODULES = ("attention", "bodies", "expansion", "parallel", "record")  # those that the manual names
+
+sys.meta_path.insert(0, OldNames())
 
 
 def __getattr__(name: str) -> Any:

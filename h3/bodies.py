@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from h3.checked import Checked
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
+from h3.core.checked import Checked
 from h3.errors import InputError
 from h3.media.files import blame
 from h3.media.probe import probe

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from h3.config.settings import Mp4Settings
-from h3.geometry import FPS
+from h3.core.geometry import FPS
 from h3.media import Mp4Writer, check_mp4
 from h3.record import Record
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from h3.core.geometry import Geometry, Size
+from h3.core.layout import Given, Layout, build_layout
 from h3.encoders import text
 from h3.errors import NonFiniteError
 from h3.events import Advance, Monitor
-from h3.geometry import Geometry, Size
 from h3.inputs import Inputs, Item
-from h3.layout import Given, Layout, build_layout
 from h3.models import Models
 from h3.parallel.world import World
 

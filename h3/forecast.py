@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from h3.checkpoint.model_configs import ModelConfigs, find_model
 from h3.config.settings import Settings
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
 from h3.inputs import Inputs, describe, prepare_inputs
-from h3.model_configs import ModelConfigs, find_model
 from h3.placement.machine import Machine
 from h3.placement.plan import GIB, DoesNotFit, Placement, place
 from h3.placement.timings import expected_seconds

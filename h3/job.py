@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import torch
 
 from h3.attention import check_attention
+from h3.checkpoint.model_configs import ModelConfigs, Part, dit_part
 from h3.config.settings import Settings
+from h3.core.schedule import Schedule
 from h3.dit.linear import check_fp8
 from h3.errors import InputError
 from h3.inputs import Inputs, prepare_inputs
-from h3.model_configs import ModelConfigs, Part, dit_part
 from h3.parallel.world import World
 from h3.placement.allocator import this_machine
 from h3.placement.needs import Needs
 from h3.placement.plan import CONTEXT, Placement, place
 from h3.recipe import Recipe, settle
 from h3.request import Request
-from h3.schedule import Schedule
 from h3.sizing import measure
 
 

@@ -9,8 +9,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from h3.core.layout import Grid
 from h3.errors import InputError, one_line
-from h3.layout import Grid
 from h3.media import replacing
 from h3.record import Record
 

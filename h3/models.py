@@ -6,6 +6,12 @@ from functools import cached_property
 
 import torch
 
+from h3.checkpoint.checkpoint import Checkpoint, open_time_embedder
+from h3.checkpoint.hub import download_file
+from h3.checkpoint.locate import locate
+from h3.checkpoint.loras.adapters import Adapters
+from h3.checkpoint.model_configs import ModelConfigs, Part
+from h3.checkpoint.tensors import Tensors, Wanted
 from h3.config.settings import Settings
 from h3.dit import names
 from h3.dit.load import Loader
@@ -18,17 +24,11 @@ from h3.errors import InputError
 from h3.events import Monitor
 from h3.job import Job
 from h3.kernels.block import choose_kernels
-from h3.model_configs import ModelConfigs, Part
 from h3.placement.allocator import Allocator
 from h3.placement.needs import Needs
 from h3.placement.plan import Placement, Stage
 from h3.placement.timings import remember
 from h3.recipe import checked_lora
-from h3.weights.checkpoint import Checkpoint, open_time_embedder
-from h3.weights.hub import download_file
-from h3.weights.locate import locate
-from h3.weights.loras.adapters import Adapters
-from h3.weights.tensors import Tensors, Wanted
 
 log = logging.getLogger(__name__)
 

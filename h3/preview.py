@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pixel_shuffle, pixel_unshuffle
 
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
 
 Encode = Callable[[np.ndarray], Tensor]  # uint8 (T, H, W, 3) to (channels, t, h, w)
 

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from h3.checkpoint.locate import Source, label, locate, unused_dits
+from h3.checkpoint.loras.choose import find_loras, find_published, lora_folders
+from h3.checkpoint.loras.known import Known, known_lora, known_loras
+from h3.checkpoint.loras.lora import Lora, read_lora
+from h3.checkpoint.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
 from h3.config.files import Variant
 from h3.config.settings import Settings
 from h3.dit import names
 from h3.errors import InputError
-from h3.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
+from h3.planning.demo_hint import vocabulary_hint
 from h3.request import Request
-from h3.toy.hint import vocabulary_hint
-from h3.weights.locate import Source, label, locate, unused_dits
-from h3.weights.loras.choose import find_loras, find_published, lora_folders
-from h3.weights.loras.known import Known, known_lora, known_loras
-from h3.weights.loras.lora import Lora, read_lora
 
 MAX_LORAS = 16
 

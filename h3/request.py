@@ -10,9 +10,9 @@ import numpy as np
 from PIL.Image import Image
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from h3.checked import Checked
-from h3.geometry import FPS, MAX_ASPECT
-from h3.paths import typed_path
+from h3.core.checked import Checked
+from h3.core.geometry import FPS, MAX_ASPECT
+from h3.core.paths import typed_path
 
 MAX_PROMPT_CHARACTERS = 20_000
 MAX_REFERENCES = 12

@@ -2,14 +2,14 @@
 
 import math
 
+from h3.checkpoint.catalogue import catalogue
+from h3.checkpoint.encodings import stays_packed
+from h3.checkpoint.locate import fused_order, locate
+from h3.checkpoint.model_configs import DitConfig, ModelConfigs
 from h3.dit import names
 from h3.inputs import Inputs, describe
-from h3.model_configs import DitConfig, ModelConfigs
 from h3.placement.needs import Needs, Weights
 from h3.recipe import Recipe
-from h3.weights.catalogue import catalogue
-from h3.weights.encodings import stays_packed
-from h3.weights.locate import fused_order, locate
 
 _EXPANDED_ROWS = 2000  # a structured prompt, which is written only after the plan is made
 _TURBO_RANK = 128

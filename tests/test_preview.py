@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from torch.nn.functional import avg_pool2d, pixel_unshuffle
 
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
 from h3.preview import Preview, film_strip
 from tests.support.samples import frames
 

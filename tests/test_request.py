@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import h3
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
+from h3.core.schedule import Schedule
 from h3.record import request_json
-from h3.schedule import Schedule
 
 
 @pytest.mark.parametrize(

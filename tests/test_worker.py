@@ -9,7 +9,7 @@ from PIL import Image
 
 from h3 import Pipeline
 from h3.media import read_clip
-from h3.worker import Worker
+from h3.serve.worker import Worker
 
 
 class Finished(Exception):

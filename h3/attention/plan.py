@@ -11,8 +11,8 @@ from h3.attention.base import Attention, Dense, Target
 from h3.attention.cudnn_fp8 import cudnn_fp8
 from h3.attention.sparse import Sparse
 from h3.config.attention import AttentionSettings
+from h3.core.layout import Layout
 from h3.errors import InputError
-from h3.layout import Layout
 
 log = logging.getLogger(__name__)
 

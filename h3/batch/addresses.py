@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, url2pathname, urlopen
 
+from h3.core.paths import typed_path
 from h3.errors import InputError, one_line
 from h3.media.output import replacing
-from h3.paths import typed_path
 
 MAX_DOWNLOAD = 2 * 2**30  # bytes
 _TIMEOUT = 30  # seconds of silence

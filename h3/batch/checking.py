@@ -9,6 +9,8 @@ from h3.batch.digest import Digester
 from h3.batch.history import History
 from h3.batch.jobs import BatchJob
 from h3.batch.manifest import Entry
+from h3.checkpoint.locate import locate
+from h3.checkpoint.loras.choose import find_loras
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.errors import InputError
@@ -19,8 +21,6 @@ from h3.media.files import blame, open_container
 from h3.parallel.world import World
 from h3.pipeline import Pipeline
 from h3.request import Request
-from h3.weights.locate import locate
-from h3.weights.loras.choose import find_loras
 
 
 def check_flags(pipeline: Pipeline, defaults: Mapping[str, Any]) -> None:

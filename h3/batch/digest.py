@@ -5,11 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from h3.checkpoint.loras.choose import find_loras
+from h3.checkpoint.model_configs import ModelConfigs
 from h3.config.settings import Settings
 from h3.media.files import blame, open_file
-from h3.model_configs import ModelConfigs
 from h3.request import MediaFile, Request
-from h3.weights.loras.choose import find_loras
 
 # These describe the machine. Defaults are left out too, so that a release that adds a field changes no digest.
 _LOCAL = {"parallel", "memory"}

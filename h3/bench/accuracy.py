@@ -9,10 +9,10 @@ from h3.bench.baseline import their_dit, their_forward
 from h3.bench.full_size import RepeatedTensors, load_dit, our_forward
 from h3.bench.measure import relative_error, reset_peak
 from h3.bench.workloads import LONGEST, Workload, standard_layout
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
+from h3.core.layout import Given, Kind, Layout, build_layout
 from h3.dit import names
-from h3.layout import Given, Kind, Layout, build_layout
-from h3.model_configs import DitConfig
 
 _STEP = 2  # of 4: picture, sound and conditions all have different times
 

@@ -16,9 +16,9 @@ from h3.bench.attention_reference import masked_attention
 from h3.bench.measure import relative_error, seconds
 from h3.bench.workloads import standard_layout
 from h3.config.attention import AttentionSettings, SparseSettings
+from h3.core.layout import Layout
 from h3.errors import InputError
 from h3.kernels.attention.blocks import KEY_BLOCK, Kept
-from h3.layout import Layout
 
 HEADS, DIM = 56, 128
 _DENSE = (("cudnn", 16), ("flash", 16), ("hopper", 16), ("triton", 16), ("cudnn-fp8", 8), ("hopper", 8), ("triton", 8))

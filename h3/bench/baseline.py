@@ -11,11 +11,11 @@ from torch import Tensor
 
 from h3.bench.full_size import Forward
 from h3.bench.workloads import Workload
-from h3.layout import Kind
-from h3.model_configs import DitConfig
-from h3.schedule import GIVEN_TIME
-from h3.weights.modules import hollow
-from h3.weights.tensors import Tensors
+from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.modules import hollow
+from h3.checkpoint.tensors import Tensors
+from h3.core.layout import Kind
+from h3.core.schedule import GIVEN_TIME
 
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -12,8 +12,8 @@ from h3.bench.full_size import FullSize, dit_tensors, open_in_host_memory
 from h3.bench.measure import peak_gib, reset_peak
 from h3.bench.timed import time_diffusers
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
-from h3.model_configs import DitConfig
 from h3.models import Models
 from h3.pipeline import Pipeline
 from h3.request import Request

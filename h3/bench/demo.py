@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from h3.bench.held_out import Case, each_case
+from h3.bench.toy.measure import Seen, measure
+from h3.bench.toy.scene import Plot
+from h3.checkpoint.model_configs import DEMO
 from h3.compare.distance import psnr
 from h3.media import read_clip
-from h3.model_configs import DEMO
 from h3.pipeline import Pipeline
-from h3.toy.measure import Seen, measure
-from h3.toy.scene import Plot
 
 _pipeline = cache(Pipeline.from_pretrained)  # one for each process
 

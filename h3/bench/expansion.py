@@ -12,10 +12,10 @@ from typing import Any
 from h3.bench.expansion_requests import Case, cases
 from h3.bench.expansion_server import serving
 from h3.config.expansion import ExpansionSettings
+from h3.core.geometry import Geometry
 from h3.events import Monitor
 from h3.expansion import Expander
 from h3.expansion.brief import prompt_context
-from h3.geometry import Geometry
 from h3.inputs import prepare_inputs
 from h3.prompt import check
 

@@ -7,8 +7,8 @@ import torch
 from h3.bench.full_size import dit_tensors
 from h3.bench.timed import profile_ours, time_diffusers, time_ours
 from h3.bench.workloads import Workload, standard_layout
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
-from h3.model_configs import DitConfig
 
 
 def run() -> dict[str, Any]:

@@ -14,12 +14,12 @@ import torch
 
 from h3.bench.full_size import FullSize
 from h3.bench.seeded import SeededTensors
+from h3.checkpoint.checkpoint import open_files
+from h3.checkpoint.model_configs import DitConfig, ModelConfigs, Part
+from h3.checkpoint.wanted import Shapes
 from h3.config.settings import Settings
 from h3.dit import names
-from h3.model_configs import DitConfig, ModelConfigs, Part
 from h3.models import Models
-from h3.weights.checkpoint import open_files
-from h3.weights.wanted import Shapes
 
 TURBO = "minimax_h3_fl2v_turbo_4step_v1.2_768p_bf16.safetensors"
 

@@ -10,17 +10,17 @@ from torch import Tensor
 from h3.attention import Attention, plan_attention
 from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
+from h3.checkpoint.model_configs import DEMO, DitConfig, ModelConfigs, Part, find_model
+from h3.checkpoint.tensors import Shapes, Tensors, Wanted
 from h3.config.settings import Settings
+from h3.core.geometry import Geometry
 from h3.dit import names
 from h3.dit.load import Loader
 from h3.dit.model import Dit
 from h3.events import Monitor
-from h3.geometry import Geometry
 from h3.kernels.block import choose_kernels
-from h3.model_configs import DEMO, DitConfig, ModelConfigs, Part, find_model
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
-from h3.weights.tensors import Shapes, Tensors, Wanted
 
 Forward = Callable[[int], tuple[Tensor, Tensor]]  # a step to its video and audio velocities
 

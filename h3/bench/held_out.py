@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import torch
 
-from h3.geometry import Size
+from h3.bench.toy.render import picture, portrait
+from h3.bench.toy.scene import HELD_OUT, Scene, plots, stage
+from h3.bench.toy.words import describe
+from h3.core.geometry import Size
 from h3.request import Request
-from h3.toy.render import picture, portrait
-from h3.toy.scene import HELD_OUT, Scene, plots, stage
-from h3.toy.words import describe
 
 Result = TypeVar("Result")
 

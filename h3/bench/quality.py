@@ -12,11 +12,11 @@ import numpy as np
 from h3.bench.demo import marks
 from h3.bench.held_out import Case, each_case
 from h3.bench.quality_meter import MeteredPipeline
+from h3.bench.toy.measure import measure
+from h3.checkpoint.model_configs import DEMO
 from h3.compare.trials import run_trials
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
-from h3.model_configs import DEMO
-from h3.toy.measure import measure
 
 _BUDGETS = {8: 0.85, 16: 0.75}  # key blocks of the demo's 42, and the sparsity that keeps them
 _pipeline = cache(MeteredPipeline.from_pretrained)  # one for each process

@@ -6,7 +6,7 @@ import zlib
 import torch
 from torch import Tensor
 
-from h3.weights.tensors import Shapes
+from h3.checkpoint.tensors import Shapes
 
 
 class SeededTensors:

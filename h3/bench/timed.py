@@ -19,9 +19,9 @@ from h3.bench.baseline import their_dit, their_forward
 from h3.bench.full_size import Forward, attention_for, load_dit, our_forward
 from h3.bench.measure import peak_gib, relative_error, reset_peak, seconds
 from h3.bench.workloads import Workload
+from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.tensors import Tensors
 from h3.config.settings import Settings
-from h3.model_configs import DitConfig
-from h3.weights.tensors import Tensors
 
 SPARSE_STEP = 25  # of 50: past any warm-up
 _GEMMS = ("aten::mm", "aten::addmm", "aten::_scaled_mm")

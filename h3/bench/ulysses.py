@@ -18,12 +18,12 @@ from h3.bench.measure import seconds
 from h3.bench.ulysses_links import SLOW_COPY, Alone
 from h3.bench.ulysses_trace import trace_transfers
 from h3.bench.workloads import Workload, standard_layout
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.parallel import ParallelSettings
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.dit.model import Dit
 from h3.events import Monitor
-from h3.model_configs import DitConfig
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 

@@ -12,9 +12,9 @@ import torch
 from h3.bench.full_size import FullSize, open_in_host_memory
 from h3.bench.ulysses import DEGREES, FORWARDS
 from h3.bench.workloads import TEXT_ROWS
+from h3.checkpoint.model_configs import ModelConfigs
 from h3.config.presets import load_settings
 from h3.errors import InputError
-from h3.model_configs import ModelConfigs
 from h3.models import Models
 from h3.parallel import World
 from h3.parallel.launch import launch

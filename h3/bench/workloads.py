@@ -6,10 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from h3.geometry import Geometry, Size
-from h3.layout import Given, Kind, Layout, build_layout
-from h3.model_configs import DitConfig
-from h3.schedule import Schedule
+from h3.checkpoint.model_configs import DitConfig
+from h3.core.geometry import Geometry, Size
+from h3.core.layout import Given, Kind, Layout, build_layout
+from h3.core.schedule import Schedule
 
 CANVAS = Size(1344, 768)
 TEXT_ROWS = 32

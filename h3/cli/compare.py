@@ -11,12 +11,12 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
+from h3.checkpoint.model_configs import RELEASED
 from h3.cli.options import Config, Device, Model, ModelFlags, RequestFlags, model_flags, request_flags
 from h3.cli.progress import show_progress
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.errors import InputError
-from h3.model_configs import RELEASED
 
 _SHEET = "side-by-side"
 _COLUMNS = {

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from h3.checkpoint.model_configs import RELEASED
 from h3.cli.options import Config, Device, ModelFlags, Preset, RequestFlags, model_flags, request_flags
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
-from h3.model_configs import RELEASED
-from h3.paths import typed_path
+from h3.core.paths import typed_path
 from h3.request import Request
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from h3.checkpoint.model_configs import RELEASED, offline_geometry
 from h3.cli.options import Config, Model, RequestFlags, read_text, request_flags
 from h3.cli.progress import show_progress
 from h3.config.presets import load_settings
 from h3.errors import InputError
 from h3.events import Monitor
-from h3.model_configs import RELEASED, offline_geometry
 from h3.prompt import Context, check
 from h3.request import Request
 
@@ -78,8 +78,8 @@ def check_prompt(
     as_json: _Json = False,
 ) -> None:
     """Check a structured prompt. Exits 1 if it has errors, and 0 if it has only warnings."""
+    from h3.core.geometry import FPS, Geometry
     from h3.expansion import prompt_context
-    from h3.geometry import FPS, Geometry
     from h3.inputs import prepare_inputs
 
     text = read_text(file).replace("\r\n", "\n").replace("\r", "\n")

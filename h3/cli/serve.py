@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from h3.checkpoint.model_configs import RELEASED
 from h3.cli.options import Config, Device, Model, ModelFlags, Preset, model_flags
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
-from h3.model_configs import RELEASED
 from h3.serve.options import ServeOptions
 
 _USUAL = ServeOptions()

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from h3.checked import Checked
+from h3.core.checked import Checked
 
 Cells = Literal[1, 2, 4, 8]
 

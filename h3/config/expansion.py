@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from h3.checked import Checked
+from h3.core.checked import Checked
 
 
 class ExpansionSettings(Checked):

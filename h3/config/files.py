@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, field_validator
 
-from h3.checked import Checked
-from h3.paths import typed_path
+from h3.core.checked import Checked
+from h3.core.paths import typed_path
 
 RELEASED = "MiniMaxAI/MiniMax-H3"
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from h3.checked import Checked
+from h3.core.checked import Checked
 
 
 def _gibibytes(size: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from h3.checked import Checked
+from h3.core.checked import Checked
 
 
 class ParallelSettings(Checked):

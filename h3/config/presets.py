@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from h3.config.settings import Settings
+from h3.core.paths import typed_path
 from h3.errors import InputError
-from h3.paths import typed_path
 
 FORMAT = 1
 

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from h3.checked import Checked
 from h3.config.attention import AttentionSettings
 from h3.config.expansion import ExpansionSettings
 from h3.config.files import FileSettings
 from h3.config.memory import MemorySettings
 from h3.config.parallel import ParallelSettings
+from h3.core.checked import Checked
 
 
 class CacheSettings(Checked):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from h3.checkpoint.loras.adapters import LowRank
 from h3.dit.linear import Choose, Layer, Linear
 from h3.kernels.block import Rows
-from h3.weights.loras.adapters import LowRank
 
 _OUTPUTS_AT_ONCE = 8192
 

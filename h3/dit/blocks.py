@@ -5,10 +5,10 @@ from typing import Literal
 
 import torch
 
+from h3.checkpoint.model_configs import DitConfig
 from h3.dit.load import Block, Loader
 from h3.dit.names import block_prefix, block_shapes
 from h3.events import Monitor
-from h3.model_configs import DitConfig
 from h3.placement.pinning import pinned
 from h3.placement.split import Split
 from h3.placement.streaming import Conveyor

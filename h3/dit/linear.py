@@ -7,12 +7,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.packed import Packed, Weight, pick
+from h3.checkpoint.tensors import unpacked
 from h3.errors import InputError
 from h3.kernels.block import Fp8Rows, Rows
 from h3.kernels.block.operands import FP8
-from h3.model_configs import DitConfig
-from h3.weights.packed import Packed, Weight, pick
-from h3.weights.tensors import unpacked
 
 Choose = Callable[[Tensor], Tensor]  # from a tensor with a row for each output, some of those rows
 

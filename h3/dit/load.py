@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from h3.checkpoint.loras.adapters import Adapters
+from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.packed import join
+from h3.checkpoint.tensors import Tensors, move, upload
 from h3.dit.adapted import Adapted, AdaptedEnd
 from h3.dit.linear import Fp8Linear, Layer, Linear, StoredLinear
 from h3.dit.names import BLOCK_LAYERS, block_shapes
 from h3.kernels import lora
 from h3.kernels.block import Kernels
 from h3.kernels.block.operands import FP8
-from h3.model_configs import DitConfig
-from h3.weights.loras.adapters import Adapters
-from h3.weights.packed import join
-from h3.weights.tensors import Tensors, move, upload
 
 End = Callable[[Tensor], Tensor]  # a layer outside the blocks
 

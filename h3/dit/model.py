@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import CacheSettings
+from h3.core.layout import Kind, Layout
+from h3.core.schedule import Schedule
 from h3.dit.blocks import Blocks
 from h3.dit.cache import StepCache
 from h3.dit.load import Loader
@@ -14,12 +17,9 @@ from h3.dit.refiner import refine_text
 from h3.dit.run import Run, Stream
 from h3.events import Monitor
 from h3.kernels.block import Rope
-from h3.layout import Kind, Layout
-from h3.model_configs import DitConfig
 from h3.parallel.ulysses import Attend
 from h3.parallel.world import World
 from h3.placement.split import Split
-from h3.schedule import Schedule
 
 _SCHEDULES_KEPT = 2  # a draft's and the final one's; 50 steps take 0.8 GB of host memory
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.naming import TIME_TABLE
+from h3.core.layout import Kind
+from h3.core.schedule import GIVEN_TIME, Schedule
 from h3.dit.load import Loader
 from h3.dit.names import MODALITIES, block_prefix
 from h3.events import Advance
-from h3.layout import Kind
-from h3.model_configs import DitConfig
-from h3.schedule import GIVEN_TIME, Schedule
-from h3.weights.naming import TIME_TABLE
 
 # Rows with the same clock and modality share a slot of the tables.
 _VIDEO_CLOCK, _AUDIO_CLOCK, _GIVEN_CLOCK, _CLEAN_CLOCK = range(4)

@@ -2,9 +2,9 @@
 
 import math
 
-from h3.model_configs import DitConfig
-from h3.weights.naming import TIME_TABLE
-from h3.weights.wanted import Wanted
+from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.naming import TIME_TABLE
+from h3.checkpoint.wanted import Wanted
 
 MODALITIES = 3  # AdaLN has separate rows for video, text and audio
 

@@ -4,9 +4,9 @@ from torch import Tensor
 from torch.nn.functional import rms_norm
 
 from h3.attention import batched_attention
+from h3.checkpoint.model_configs import DitConfig
 from h3.dit.load import Loader
 from h3.dit.names import refiner_prefix
-from h3.model_configs import DitConfig
 
 
 def refine_text(config: DitConfig, loader: Loader, text: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from h3.checkpoint.model_configs import DitConfig
 from h3.dit.blocks import Blocks
 from h3.dit.cache import StepCache
 from h3.dit.linear import Layer
@@ -14,7 +15,6 @@ from h3.dit.load import Block, End
 from h3.dit.modulation import Tables
 from h3.kernels.block import Kernels, Modulation, Residual, Rope, Rows
 from h3.kernels.block.operands import FP8
-from h3.model_configs import DitConfig
 from h3.parallel.ulysses import Attend, Projected
 from h3.parallel.world import World
 

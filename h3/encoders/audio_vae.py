@@ -8,8 +8,8 @@ import torch
 from diffusers import AutoencoderKLMiniMaxH3Audio
 from torch import Tensor
 
-from h3.weights.modules import empty, fill, hollow, shapes_of
-from h3.weights.tensors import Tensors, Wanted
+from h3.checkpoint.modules import empty, fill, hollow, shapes_of
+from h3.checkpoint.tensors import Tensors, Wanted
 
 
 class AudioVae:

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from transformers import Qwen3VLConfig, Qwen3VLModel
 
+from h3.checkpoint.modules import empty, fill, hollow, shapes_of
+from h3.checkpoint.tensors import Tensors, Wanted
 from h3.encoders.tokens import Tokens
 from h3.errors import CheckpointError
 from h3.events import Advance
-from h3.weights.modules import empty, fill, hollow, shapes_of
-from h3.weights.tensors import Tensors, Wanted
 
 LAYERS = 50  # H3 is conditioned on this layer's output, before any final norm
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import layer_norm, linear
 
 from h3.attention import batched_attention
+from h3.checkpoint.packed import Weight
+from h3.checkpoint.tensors import Tensors, hold, unpacked, upload
 from h3.kernels.block import Kernels, Residual, Rope, Rows
-from h3.weights.packed import Weight
-from h3.weights.tensors import Tensors, hold, unpacked, upload
 
 Affine = tuple[Tensor, Tensor]  # weight, bias
 Held = tuple[Weight, Tensor]  # the same, where a quantised weight stays so

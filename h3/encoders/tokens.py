@@ -10,10 +10,10 @@ from PIL import Image
 from torch import Tensor
 from transformers import Qwen3VLProcessor
 
+from h3.core.geometry import FPS
+from h3.core.layout import Kind
 from h3.errors import CheckpointError, one_line
-from h3.geometry import FPS
 from h3.inputs import Item
-from h3.layout import Kind
 
 _SAMPLED_FPS = 2  # the text encoder's view of a video
 

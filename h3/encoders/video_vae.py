@@ -8,13 +8,13 @@ import torch
 from diffusers import AutoencoderKLMiniMaxH3
 from torch import Tensor
 
+from h3.checkpoint.modules import empty, fill, hollow, shapes_of
+from h3.checkpoint.tensors import Tensors, Wanted
 from h3.encoders.tile_decoder import TileDecoder
 from h3.encoders.tiles import Axis, fade_in, stitch
 from h3.errors import NonFiniteError
 from h3.kernels.block import Kernels
 from h3.parallel.world import World
-from h3.weights.modules import empty, fill, hollow, shapes_of
-from h3.weights.tensors import Tensors, Wanted
 
 PIXEL_MEAN, PIXEL_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 _POSTERIOR_SEED = 42  # MiniMax's, whatever the request's seed

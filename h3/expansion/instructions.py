@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from h3.core.geometry import FPS
 from h3.expansion.brief import Brief
 from h3.expansion.chat import Message, Picture, Reply
 from h3.expansion.reading import until_last_line
-from h3.geometry import FPS
 from h3.inputs.types import Item
 from h3.prompt import Quote
 

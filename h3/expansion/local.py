@@ -10,10 +10,10 @@ import transformers
 from safetensors import SafetensorError
 
 from h3.config.expansion import ExpansionSettings
+from h3.core.paths import typed_path
 from h3.errors import CheckpointError, InputError
 from h3.expansion.chat import Message, Reply, thinking_switches
 from h3.m3 import Decoder, is_m3
-from h3.paths import typed_path
 
 M3_TOP_K = 40  # from its model card
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from PIL.Image import Image
 
+from h3.core.geometry import MAX_ASPECT, Geometry, Size
 from h3.errors import InputError
-from h3.geometry import MAX_ASPECT, Geometry, Size
 from h3.inputs.notes import Notes
 from h3.inputs.types import Item, Role
 from h3.media.files import blame, printable

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from h3.geometry import FPS, Geometry
+from h3.core.geometry import FPS, Geometry
 from h3.inputs.canvas import canvas_and_keyframes
 from h3.inputs.notes import Notes
 from h3.inputs.references import prepare_references

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from PIL.Image import Image
 
+from h3.core.geometry import FPS, Geometry, Size
 from h3.errors import InputError
-from h3.geometry import FPS, Geometry, Size
 from h3.inputs.canvas import checked_aspect
 from h3.inputs.notes import Notes
 from h3.inputs.rows import encoded_frames, picture_rows, shortest_video

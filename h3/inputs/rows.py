@@ -2,7 +2,7 @@
 
 import math
 
-from h3.geometry import FPS, Geometry, Size
+from h3.core.geometry import FPS, Geometry, Size
 from h3.inputs.types import Item
 
 # The released text encoder's view. Another one changes only the estimate of text rows.

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from h3.geometry import FPS, Size
+from h3.core.geometry import FPS, Size
 from h3.request import Task
 
 Role = Literal["first", "last", "picture", "video", "sound"]

@@ -15,8 +15,8 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
+from h3.core.geometry import FPS
 from h3.errors import InputError
-from h3.geometry import FPS
 from h3.media.files import blame, open_container
 from h3.media.output import replacing
 from h3.media.sound import read_sound

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from h3.core.paths import typed_path
 from h3.errors import InputError
 from h3.media.files import printable
-from h3.paths import typed_path
 
 
 def check_output(path: str | os.PathLike[str]) -> None:

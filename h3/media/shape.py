@@ -4,7 +4,7 @@ import numpy as np
 from av import VideoFrame
 from PIL import Image
 
-from h3.geometry import Size
+from h3.core.geometry import Size
 
 _T = Image.Transpose
 _TURNS = {  # by (the axes swap, x then runs backwards, y then runs backwards)

@@ -15,8 +15,8 @@ from av import VideoFrame
 from av.filter import Graph
 from PIL import Image
 
+from h3.core.geometry import FPS, Size
 from h3.errors import InputError
-from h3.geometry import FPS, Size
 from h3.media.colour import frame_rgb
 from h3.media.files import DAMAGED, Warn, open_container
 from h3.media.picture import animation_frames, open_picture

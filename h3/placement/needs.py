@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import Settings
-from h3.geometry import Geometry, Size
-from h3.model_configs import DitConfig
+from h3.core.geometry import Geometry, Size
 
 SLOTS = 2  # streamed blocks on the device: one computes while the next arrives
 TILE, TILE_STEP = 256, 192  # the video VAE's, in pixels

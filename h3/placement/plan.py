@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from h3.core.geometry import FPS
 from h3.errors import InputError
-from h3.geometry import FPS
 from h3.placement.machine import Machine
 from h3.placement.needs import Needs
 from h3.placement.split import Split

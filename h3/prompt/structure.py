@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from h3.geometry import FPS, Geometry
+from h3.core.geometry import FPS, Geometry
 from h3.prompt import format as f
 from h3.prompt.findings import Context, Faults
 from h3.prompt.parse import Document

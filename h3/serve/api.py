@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request
 from starlette.datastructures import UploadFile
 from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
 
+from h3.core.geometry import FPS
 from h3.errors import InputError
-from h3.geometry import FPS
 from h3.request import MAX_REFERENCES
 from h3.serve.clips import KINDS
 from h3.serve.dialects import from_form, from_json, read_wish

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from h3.checkpoint.loras.choose import lora_folders, loras_in, split_scale
+from h3.checkpoint.model_configs import find_model
 from h3.config.presets import load_settings, overlay, preset_names
 from h3.config.settings import Settings
 from h3.errors import InputError
-from h3.model_configs import find_model
 from h3.recipe import MAX_LORAS
 from h3.record import request_json
 from h3.request import MAX_REFERENCES, Request
 from h3.serve.options import ServeOptions
 from h3.serve.uploads import Uploads
-from h3.weights.loras.choose import lora_folders, loras_in, split_scale
 
 KEYFRAMES = ("first_frame", "last_frame")
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from h3.checked import Checked
-from h3.model_configs import RELEASED
-from h3.paths import typed_path
+from h3.checkpoint.model_configs import RELEASED
+from h3.core.checked import Checked
+from h3.core.paths import typed_path
 
 MAX_TAKES = 10
 MAX_INPUT_PIXELS = 8192 * 8192

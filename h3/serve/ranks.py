@@ -151,7 +151,7 @@ def _command(size: int, address: str, folder: str) -> list[str]:
         "--local-addr=127.0.0.1",
         f"--log-dir={folder}",
     ]
-    return [sys.executable, "-m", "torch.distributed.run", *rendezvous, *group, "-m", "h3.worker", address]
+    return [sys.executable, "-m", "torch.distributed.run", *rendezvous, *group, "-m", "h3.serve.worker", address]
 
 
 def _environment(size: int) -> dict[str, str]:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 from transformers import Qwen3VLForConditionalGeneration
 
+from h3.core.schedule import GIVEN_TIME, shift_sigmas
 from h3.dit.names import MODALITIES
-from h3.schedule import GIVEN_TIME, shift_sigmas
 from scripts.train_demo.data import Encoders, Pool
 from scripts.train_demo.forward import block_forward, silence_last_channel, velocities
 from scripts.train_demo.loop import fit

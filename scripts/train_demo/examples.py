@@ -7,13 +7,13 @@ from random import Random
 
 import numpy as np
 
+from h3.bench.toy.scene import COLOURS, Scene, any_colour, any_ground, plots, stage
+from h3.bench.toy.words import describe
+from h3.core.geometry import Size
 from h3.expansion.brief import Brief
 from h3.expansion.template import template
-from h3.geometry import Size
 from h3.inputs import Inputs, Item
 from h3.inputs.types import Role
-from h3.toy.scene import COLOURS, Scene, any_colour, any_ground, plots, stage
-from h3.toy.words import describe
 from scripts.train_demo.plan import SQUARE
 
 Roles = tuple[Role, ...]

@@ -6,7 +6,7 @@ from random import Random
 
 import torch
 
-from h3.geometry import Geometry, Size
+from h3.core.geometry import Geometry, Size
 
 # A row covers 16x16 pixels, so five seconds of a small canvas still fill 42 blocks of attention.
 GEOMETRY = Geometry(short_edge=96, max_pixels=96 * 160, reference_short_edge=96, latent_scale=8)

@@ -13,8 +13,8 @@ from h3.attention.plan import choose_dense
 from h3.bench.attention_reference import masked_attention
 from h3.bench.measure import relative_error
 from h3.config.attention import AttentionSettings, SparseSettings
+from h3.core.layout import Kind, build_layout
 from h3.errors import InputError
-from h3.layout import Kind, build_layout
 from tests.kernels.attention.cases import DEVICE, gaussian
 
 CPU = torch.device("cpu")

@@ -6,8 +6,8 @@ from h3.bench.attention_reference import masked_attention
 from h3.bench.measure import relative_error
 from h3.bench.workloads import standard_layout
 from h3.config.attention import SparseSettings
+from h3.core.layout import Given, Kind, build_layout
 from h3.kernels.attention.blocks import count_blocks
-from h3.layout import Given, Kind, build_layout
 from tests.kernels.attention.cases import DEVICE, FAMILIES, ON_GPU, family_kernels, gaussian
 
 TWINS = family_kernels("torch")

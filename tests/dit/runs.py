@@ -6,13 +6,13 @@ from h3.attention import plan_attention
 from h3.bench.accuracy import mixed_layout
 from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
 from h3.dit import names
 from h3.dit.load import Loader
 from h3.dit.model import Dit
 from h3.events import Monitor
 from h3.kernels.block import choose_kernels
-from h3.model_configs import DitConfig
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 

@@ -11,21 +11,21 @@ from h3.attention import plan_attention
 from h3.bench.measure import relative_error
 from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
+from h3.checkpoint.catalogue import Fused
+from h3.checkpoint.loras.adapters import Adapters
+from h3.checkpoint.loras.lora import read_lora
+from h3.checkpoint.shards import Shards
 from h3.config.presets import load_settings
+from h3.core.layout import Given, Kind, build_layout
 from h3.dit import names
 from h3.dit.load import Loader
 from h3.dit.model import Dit
 from h3.events import Monitor
 from h3.kernels.block import choose_kernels
-from h3.layout import Given, Kind, build_layout
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 from h3.placement.split import Split
 from h3.placement.trees import flat_bytes
-from h3.weights.catalogue import Fused
-from h3.weights.loras.adapters import Adapters
-from h3.weights.loras.lora import read_lora
-from h3.weights.shards import Shards
 from tests.dit import runs
 from tests.support import loras, packagings
 

@@ -5,12 +5,12 @@ from diffusers import AutoencoderKLMiniMaxH3
 from hypothesis import given
 from hypothesis import strategies as st
 
+from h3.checkpoint.locate import shard_paths
+from h3.checkpoint.model_configs import find_model
+from h3.checkpoint.shards import Shards
 from h3.encoders.tiles import MIN_OVERLAP, Axis
 from h3.encoders.video_vae import VideoVae
 from h3.kernels.block import choose_kernels
-from h3.model_configs import find_model
-from h3.weights.locate import shard_paths
-from h3.weights.shards import Shards
 
 
 @given(st.integers(2, 256))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from h3 import Sound, Video
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
 from tests.media.samples import SMALL, noise, prepare, tone, write
 
 sizes = st.tuples(st.integers(40, 160), st.integers(40, 160))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from h3 import InputError, Sound, Video
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
 from tests.media.samples import BLUE, RED, counted, counting, flat, load, near, noise, prepare, save, tone, write
 
 RELEASED = Geometry()

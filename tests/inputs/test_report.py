@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from h3 import Request, Sound, Video
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
 from h3.inputs import Item, describe, prepare_inputs, write_inputs
 from h3.inputs.rows import text_rows
 from h3.media import read_clip

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 import h3
-from h3.geometry import Geometry
+from h3.core.geometry import Geometry
 from h3.inputs import prepare_inputs
 
 SMALL = Geometry(short_edge=64, max_pixels=64 * 128, reference_short_edge=64)

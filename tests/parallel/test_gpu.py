@@ -12,9 +12,9 @@ from h3.bench.workloads import reference_layout, standard_layout
 from h3.config.attention import AttentionSettings
 from h3.config.parallel import ParallelSettings
 from h3.config.presets import load_settings
-from h3.geometry import Geometry, Size
+from h3.core.geometry import Geometry, Size
+from h3.core.layout import Kind, build_layout
 from h3.kernels.block import Rope, choose_kernels
-from h3.layout import Kind, build_layout
 from h3.parallel import World
 from h3.parallel.groups import head_groups
 from h3.parallel.ulysses import Projected, plan_exchange

@@ -1,5 +1,5 @@
 from h3.bench.full_files import TURBO, write_model, write_turbo
-from h3.model_configs import find_model
+from h3.checkpoint.model_configs import find_model
 from tests.support.clips import open_model, short
 
 

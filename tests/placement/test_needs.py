@@ -11,15 +11,15 @@ from torch.utils._pytree import tree_leaves
 
 from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
+from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import Settings
+from h3.core.geometry import Geometry, Size
+from h3.core.layout import Kind, build_layout
 from h3.dit import names
 from h3.dit.load import Loader
 from h3.dit.model import Dit
 from h3.events import Monitor
-from h3.geometry import Geometry, Size
 from h3.kernels.block import Kernels
-from h3.layout import Kind, build_layout
-from h3.model_configs import DitConfig
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 from h3.placement.needs import Needs, Weights

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import h3
+from h3.checkpoint.model_configs import RELEASED, find_model
 from h3.config.presets import load_settings
 from h3.forecast import forecast_job
 from h3.job import plan_job
-from h3.model_configs import RELEASED, find_model
 from h3.placement import timings
 from h3.placement.machine import Machine
 from h3.placement.needs import Weights

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from h3.geometry import FPS, Geometry
+from h3.core.geometry import FPS, Geometry
 from h3.prompt import Context, Quote, advice, check, references, structure
 from tests.prompt.examples import BY_MODE, FL2VA, I2VA, L2VA, LABELS, REF2VA, SECONDS, T2VA
 

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from h3.worker import Link, explain
+from h3.serve.worker import Link, explain
 
 os.environ["RANK"] = "0"
 link = Link(sys.argv[1])

@@ -3,7 +3,7 @@ import base64
 import torch
 from safetensors.torch import save_file
 
-from h3.model_configs import find_model
+from h3.checkpoint.model_configs import find_model
 
 
 def data_uri(path):

@@ -14,7 +14,7 @@ from diffusers import (
 )
 from transformers import Qwen3VLConfig, Qwen3VLForConditionalGeneration
 
-from h3.model_configs import ModelConfigs
+from h3.checkpoint.model_configs import ModelConfigs
 
 TINY = ModelConfigs("tiny", Path(__file__).with_name("tiny"))  # configs, and a tokenizer with a token for each byte
 

@@ -7,12 +7,12 @@ import torch
 from diffusers import ModularPipeline
 
 import h3
+from h3.bench.toy.render import picture
 from h3.conditioning import Conditioner
+from h3.core.geometry import Size
 from h3.events import Monitor
-from h3.geometry import Size
 from h3.inputs import prepare_inputs
 from h3.latents import from_rows, to_rows
-from h3.toy.render import picture
 from scripts.train_demo import loop
 from scripts.train_demo.data import PADDING, Pool
 from scripts.train_demo.dit import load_encoders

@@ -1,6 +1,6 @@
 """Prompts to start from, by title. The demo model knows only coloured shapes that move, bounce and make a tone."""
 
-from h3.model_configs import DEMO
+from h3.checkpoint.model_configs import DEMO
 
 _DEMO = {
     "Red circle": "A red circle moves to the right with a low tone.",

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from starlette.responses import JSONResponse, Response
 
-from h3.geometry import FPS
+from h3.core.geometry import FPS
 from h3.prompt import is_structured, parse
 from h3.serve.jobs import Job
 from h3.serve.refusals import NotFound

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from h3.checkpoint.loras.choose import split_scale
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.record import Record, settings_json
@@ -10,7 +11,6 @@ from h3.request import MAX_SECONDS, MediaFile, Request
 from h3.serve.catalogue import KEYFRAMES
 from h3.serve.service import Service
 from h3.serve.ui.form import SHAPES, SHORTEST_SECONDS, Form
-from h3.weights.loras.choose import split_scale
 
 _NOT_THE_CLIP = ("steps", "mp4", "files", "dtype", "kernels")
 

@@ -1,0 +1,63 @@
+"""From what a user types to a LoRA's file."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from h3.checkpoint.locate import published_name
+from h3.checkpoint.loras.known import Known
+from h3.checkpoint.model_configs import ModelConfigs
+from h3.core.paths import typed_path
+from h3.errors import InputError
+
+MAX_SCALE = 100
+
+
+def split_scale(spec: str) -> tuple[str, float]:
+    """ "FILE" or "FILE:SCALE". A colon that no number follows, as after a drive's letter, is part of the name."""
+    name, colon, tail = spec.rpartition(":")
+    try:
+        scale = float(tail.replace(",", "."))
+    except ValueError:
+        return spec, 1.0
+    if not colon or os.path.isfile(spec):  # noqa: PTH113 (Path.is_file raises for an overlong name)
+        return spec, 1.0
+    if not math.isfinite(scale) or abs(scale) > MAX_SCALE:
+        raise InputError(f"The scale in {spec!r} must be between -{MAX_SCALE} and {MAX_SCALE}.")
+    return name.rstrip(), scale
+
+
+def lora_folders(configs: ModelConfigs) -> list[Path]:
+    named = [Path(configs.files.loras)] if configs.files.loras else []
+    return [folder for folder in (*named, (configs.store or configs.folder) / "loras") if folder.is_dir()]
+
+
+def loras_in(folder: Path) -> Iterator[Path]:
+    found = (Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names)
+    return (path for path in sorted(found) if path.suffix.lower() == ".safetensors")
+
+
+def find_lora(name: str, folders: Sequence[Path]) -> Path:
+    """A path, or a name in one of `folders` with or without its suffix. A folder stands for PEFT's file in it."""
+    typed = str(typed_path(name))
+    for folder in (Path(), *folders):
+        for ending in ("", ".safetensors", "/adapter_model.safetensors", "/pytorch_lora_weights.safetensors"):
+            if name and os.path.isfile(path := folder / (typed + ending)):  # noqa: PTH113
+                return path.absolute()
+    also = f", here or in {' or '.join(map(str, folders))}" if folders else ""
+    raise InputError(f"There is no LoRA file {name!r}{also}. Give FILE or FILE:SCALE, such as style.safetensors:0.8.")
+
+
+def find_loras(specs: Iterable[str], configs: ModelConfigs) -> list[tuple[Path, float]]:
+    """The file and the scale of each of a request's LoRAs."""
+    return [(find_lora(name, lora_folders(configs)), scale) for name, scale in map(split_scale, specs)]
+
+
+def find_published(known: Known, folders: Sequence[Path]) -> Path | None:
+    """The file or its twin among the user's own, else in the Hub's cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    held = [path for folder in folders for path in loras_in(folder) if published_name(path) in known.names]
+    cached = (try_to_load_from_cache(known.repo, name) for name in known.names)
+    return held[0] if held else next((Path(path) for path in cached if isinstance(path, str)), None)

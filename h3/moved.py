@@ -1,0 +1,42 @@
+"""Modules that an earlier release had under another name. The old name imports the very same module."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+
+# A package takes its modules with it, unless they have rows of their own.
+MOVED = {
+    "h3.checked": "h3.core.checked",
+    "h3.geometry": "h3.core.geometry",
+    "h3.layout": "h3.core.layout",
+    "h3.model_configs": "h3.checkpoint.model_configs",
+    "h3.paths": "h3.core.paths",
+    "h3.schedule": "h3.core.schedule",
+    "h3.toy": "h3.bench.toy",
+    "h3.toy.hint": "h3.planning.demo_hint",
+    "h3.weights": "h3.checkpoint",
+    "h3.worker": "h3.serve.worker",
+}
+
+
+def new_name(module: str) -> str | None:
+    """Where a module is now, or None if it never moved."""
+    if module in MOVED:
+        return MOVED[module]
+    package, _, name = module.rpartition(".")
+    return f"{moved}.{name}" if package and (moved := new_name(package)) else None
+
+
+class OldNames(MetaPathFinder, Loader):
+    """Goes first in `sys.meta_path`. Python's own finder would load a second copy of a module in a moved package."""
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        moved = new_name(fullname)
+        return ModuleSpec(fullname, self, loader_state=moved) if moved and find_spec(moved) else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
