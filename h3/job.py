@@ -13,12 +13,12 @@ from h3.dit.linear import check_fp8
 from h3.errors import InputError
 from h3.inputs import Inputs, prepare_inputs
 from h3.parallel.world import World
-from h3.placement.allocator import this_machine
 from h3.placement.needs import Needs
 from h3.placement.plan import CONTEXT, Placement, place
 from h3.recipe import Recipe, settle
 from h3.request import Request
 from h3.sizing import measure
+from h3.stages.allocator import this_machine
 
 
 @dataclass(frozen=True, eq=False)

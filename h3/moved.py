@@ -10,10 +10,15 @@ from types import ModuleType
 # A package takes its modules with it, unless they have rows of their own.
 MOVED = {
     "h3.checked": "h3.core.checked",
+    "h3.conditioning": "h3.stages.conditioning",
+    "h3.decode": "h3.stages.decoding",
+    "h3.denoise": "h3.stages.loop",
     "h3.geometry": "h3.core.geometry",
     "h3.layout": "h3.core.layout",
     "h3.model_configs": "h3.checkpoint.model_configs",
     "h3.paths": "h3.core.paths",
+    "h3.placement.allocator": "h3.stages.allocator",
+    "h3.preview": "h3.stages.preview",
     "h3.schedule": "h3.core.schedule",
     "h3.toy": "h3.bench.toy",
     "h3.toy.hint": "h3.planning.demo_hint",

@@ -17,26 +17,26 @@ from h3.attention import Attention, plan_attention
 from h3.checkpoint.checkpoint import open_files
 from h3.checkpoint.model_configs import RELEASED, find_model
 from h3.clip import Clip
-from h3.conditioning import Conditioner
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.core.geometry import Size
 from h3.core.layout import Layout
 from h3.core.paths import typed_path
-from h3.decode import decode
-from h3.denoise import OnEstimate, denoise
 from h3.errors import Cancelled, DecodeError, InputError, one_line
 from h3.events import Flag, Monitor, Progress
 from h3.expansion import Expander, runs_here
 from h3.job import Job, plan_job
 from h3.latents import Latents
 from h3.media import check_mp4
-from h3.models import Models
 from h3.parallel.devices import choose_device
 from h3.parallel.ranks import RankError
 from h3.parallel.world import World
 from h3.record import Record, request_json, settings_json
 from h3.request import Request
+from h3.stages.conditioning import Conditioner
+from h3.stages.decoding import decode
+from h3.stages.loop import OnEstimate, denoise
+from h3.stages.residency import Models
 
 log = logging.getLogger(__name__)
 

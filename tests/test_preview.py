@@ -6,7 +6,7 @@ from PIL import Image
 from torch.nn.functional import avg_pool2d, pixel_unshuffle
 
 from h3.core.geometry import Geometry
-from h3.preview import Preview, film_strip
+from h3.stages.preview import Preview, film_strip
 from tests.support.samples import frames
 
 GEOMETRY = Geometry(short_edge=128)

@@ -17,9 +17,9 @@ from h3.dit.model import Dit
 from h3.events import Monitor
 from h3.job import plan_job
 from h3.kernels.block import choose_kernels
-from h3.placement.allocator import Allocator
 from h3.placement.plan import GIB
 from h3.request import Request
+from h3.stages.allocator import Allocator
 
 _PERIOD = 3  # more distinct blocks than there are slots, so that a stale slot would show
 

@@ -16,9 +16,9 @@ from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
 from h3.dit import names
-from h3.models import Models
 from h3.pipeline import Pipeline
 from h3.request import Request
+from h3.stages.residency import Models
 
 REQUEST = Request(prompt="a" * TEXT_ROWS, seed=0)
 

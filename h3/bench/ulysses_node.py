@@ -15,11 +15,11 @@ from h3.bench.workloads import TEXT_ROWS
 from h3.checkpoint.model_configs import ModelConfigs
 from h3.config.presets import load_settings
 from h3.errors import InputError
-from h3.models import Models
 from h3.parallel import World
 from h3.parallel.launch import launch
 from h3.pipeline import Pipeline
 from h3.request import Request
+from h3.stages.residency import Models
 
 
 def run() -> dict[str, Any]:

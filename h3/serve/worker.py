@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from h3.pipeline import Pipeline
-    from h3.preview import Preview
+    from h3.stages.preview import Preview
 
 log = logging.getLogger("h3.serve.worker")
 
@@ -137,7 +137,7 @@ class Worker:
         """Before the first job, while the GPU is empty. A clip can do without a preview, so this fails nothing."""
         import torch
 
-        from h3.preview import Preview
+        from h3.stages.preview import Preview
 
         models = self._pipeline.models
         try:
@@ -152,7 +152,7 @@ class Worker:
         self._link.send(say="progress", **asdict(progress))
 
     def _show(self, step: int, latents: "Tensor") -> None:
-        from h3.preview import film_strip
+        from h3.stages.preview import film_strip
 
         def send(frames: np.ndarray) -> None:
             self._link.send(say="preview", frames=len(frames), jpeg=base64.b64encode(film_strip(frames)).decode())

@@ -12,7 +12,7 @@ from h3.checkpoint.naming import SPARE, original_name
 from h3.checkpoint.tensors import upload
 from h3.config.settings import Settings
 from h3.dit import names
-from h3.models import Models
+from h3.stages.residency import Models
 from tests.support import packagings as write
 from tests.support.clips import assert_identical, assert_same, distance, open_model, short, with_picture
 from tests.support.samples import picture, stereo

@@ -8,11 +8,11 @@ from diffusers import ModularPipeline
 
 import h3
 from h3.bench.toy.render import picture
-from h3.conditioning import Conditioner
 from h3.core.geometry import Size
 from h3.events import Monitor
 from h3.inputs import prepare_inputs
 from h3.latents import from_rows, to_rows
+from h3.stages.conditioning import Conditioner
 from scripts.train_demo import loop
 from scripts.train_demo.data import PADDING, Pool
 from scripts.train_demo.dit import load_encoders

@@ -12,8 +12,8 @@ from h3.encoders import text
 from h3.errors import NonFiniteError
 from h3.events import Advance, Monitor
 from h3.inputs import Inputs, Item
-from h3.models import Models
 from h3.parallel.world import World
+from h3.stages.residency import Models
 
 
 @dataclass(frozen=True, eq=False)

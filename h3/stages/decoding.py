@@ -11,8 +11,8 @@ from h3.clip import Clip, open_mp4
 from h3.events import Monitor
 from h3.latents import Latents
 from h3.media import audio_fault
-from h3.models import Models
 from h3.parallel.world import World
+from h3.stages.residency import Models
 
 log = logging.getLogger(__name__)
 

@@ -24,11 +24,11 @@ from h3.errors import InputError
 from h3.events import Monitor
 from h3.job import Job
 from h3.kernels.block import choose_kernels
-from h3.placement.allocator import Allocator
 from h3.placement.needs import Needs
 from h3.placement.plan import Placement, Stage
 from h3.placement.timings import remember
 from h3.recipe import checked_lora
+from h3.stages.allocator import Allocator
 
 log = logging.getLogger(__name__)
 
