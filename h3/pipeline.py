@@ -25,12 +25,12 @@ from h3.core.paths import typed_path
 from h3.errors import Cancelled, DecodeError, InputError, one_line
 from h3.events import Flag, Monitor, Progress
 from h3.expansion import Expander, runs_here
-from h3.job import Job, plan_job
 from h3.latents import Latents
 from h3.media import check_mp4
 from h3.parallel.devices import choose_device
 from h3.parallel.ranks import RankError
 from h3.parallel.world import World
+from h3.planning.job import Job, plan_job
 from h3.record import Record, request_json, settings_json
 from h3.request import Request
 from h3.stages.conditioning import Conditioner

@@ -7,7 +7,7 @@ from diffusers import ModularPipeline
 from diffusers.modular_pipelines.minimax_h3 import references as theirs
 
 import h3
-from h3.encoders import text
+from h3.models.encoders import text
 from tests.support.checkpoints import ODD, write_checkpoint
 from tests.support.samples import frames, picture, stereo
 

@@ -15,11 +15,11 @@ from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.expansion import runs_here
-from h3.job import plan_job
 from h3.media import check_mp4, read_record
 from h3.media.files import blame, open_container
 from h3.parallel.world import World
 from h3.pipeline import Pipeline
+from h3.planning.job import plan_job
 from h3.request import Request
 
 

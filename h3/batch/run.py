@@ -19,10 +19,10 @@ from h3.clip import Clip
 from h3.config.presets import load_settings
 from h3.errors import DecodeError, H3Error, InputError, one_line
 from h3.events import Progress
-from h3.job import draw_seed
 from h3.latents import Latents
 from h3.media import check_output
 from h3.pipeline import Pipeline
+from h3.planning.job import draw_seed
 
 OnProgress = Callable[[Progress], None] | None
 Watch = Callable[[], AbstractContextManager[OnProgress]]

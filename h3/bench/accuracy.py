@@ -12,7 +12,7 @@ from h3.bench.workloads import LONGEST, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
 from h3.core.layout import Given, Kind, Layout, build_layout
-from h3.dit import names
+from h3.models.dit import names
 
 _STEP = 2  # of 4: picture, sound and conditions all have different times
 

@@ -11,8 +11,8 @@ from h3.bench.full_size import FullSize
 from h3.bench.measure import peak_gib, reset_peak, seconds
 from h3.bench.seeded import SeededTensors
 from h3.checkpoint.tensors import Tensors
-from h3.encoders.video_vae import VideoVae
 from h3.kernels.block import choose_kernels
+from h3.models.encoders.video_vae import VideoVae
 
 _STD = (24, 37, 48, 84)  # latents of 124 frames at 1344x768
 _ONE_CHUNK = 7  # latent frames: enough to compile every kernel

@@ -18,7 +18,7 @@ from h3.checkpoint.checkpoint import open_files
 from h3.checkpoint.model_configs import DitConfig, ModelConfigs, Part
 from h3.checkpoint.wanted import Shapes
 from h3.config.settings import Settings
-from h3.dit import names
+from h3.models.dit import names
 from h3.stages.residency import Models
 
 TURBO = "minimax_h3_fl2v_turbo_4step_v1.2_768p_bf16.safetensors"

@@ -14,11 +14,11 @@ from h3.checkpoint.model_configs import DEMO, DitConfig, ModelConfigs, Part, fin
 from h3.checkpoint.tensors import Shapes, Tensors, Wanted
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry
-from h3.dit import names
-from h3.dit.load import Loader
-from h3.dit.model import Dit
 from h3.events import Monitor
 from h3.kernels.block import choose_kernels
+from h3.models.dit import names
+from h3.models.dit.load import Loader
+from h3.models.dit.model import Dit
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 

@@ -9,7 +9,7 @@ from h3.bench.timed import time_diffusers, time_ours
 from h3.bench.workloads import LONGEST, Workload, reference_layout, standard_layout
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
-from h3.dit import names
+from h3.models.dit import names
 
 
 def run() -> dict[str, Any]:

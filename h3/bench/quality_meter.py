@@ -9,9 +9,9 @@ from torch import Tensor
 from h3.attention import Attention
 from h3.attention.sparse import Sparse
 from h3.core.layout import Layout
-from h3.job import Job
 from h3.kernels.attention.blocks import Kept
 from h3.pipeline import Pipeline
+from h3.planning.job import Job
 
 
 class Meter:

@@ -11,13 +11,13 @@ from h3.bench.measure import peak_gib, reset_peak, seconds
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
-from h3.dit import names
-from h3.dit.load import Loader
-from h3.dit.model import Dit
 from h3.events import Monitor
-from h3.job import plan_job
 from h3.kernels.block import choose_kernels
-from h3.placement.plan import GIB
+from h3.models.dit import names
+from h3.models.dit.load import Loader
+from h3.models.dit.model import Dit
+from h3.planning.job import plan_job
+from h3.planning.placement import GIB
 from h3.request import Request
 from h3.stages.allocator import Allocator
 

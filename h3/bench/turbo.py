@@ -15,7 +15,7 @@ from h3.bench.watched import watched_clip
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings
-from h3.dit import names
+from h3.models.dit import names
 from h3.pipeline import Pipeline
 from h3.request import Request
 from h3.stages.residency import Models

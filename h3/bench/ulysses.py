@@ -22,8 +22,8 @@ from h3.checkpoint.model_configs import DitConfig
 from h3.config.parallel import ParallelSettings
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
-from h3.dit.model import Dit
 from h3.events import Monitor
+from h3.models.dit.model import Dit
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 

@@ -9,9 +9,9 @@ import psutil
 import torch
 
 from h3.events import Progress
-from h3.job import plan_job
 from h3.pipeline import Pipeline
-from h3.placement.plan import GIB
+from h3.planning.job import plan_job
+from h3.planning.placement import GIB
 from h3.request import Request
 
 _PLANNED_AS = {"load": "denoise", "prepare": "denoise"}

@@ -23,8 +23,8 @@ def inspect(
     out_dir: Annotated[Path | None, Option(help="Write the inputs here, as the model will get them.")] = None,
 ) -> None:
     """Show what a request amounts to and what it will take, with no weights and no network."""
-    from h3.forecast import forecast_job
     from h3.inputs import write_inputs
+    from h3.planning.forecast import forecast_job
 
     forecast = forecast_job(flags.request(), load_settings(preset, config, **machine.overrides()), model, gpus=gpus)
     if out_dir:

@@ -10,8 +10,8 @@ from h3.compare.distance import Distance
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.events import Progress
-from h3.job import plan_job
 from h3.pipeline import Pipeline
+from h3.planning.job import plan_job
 from h3.request import Request
 
 _TIMED = ("denoise", "decode")  # the other stages depend on what was run before

@@ -9,7 +9,7 @@ from h3.checkpoint.model_configs import find_model
 from h3.config.presets import load_settings, overlay, preset_names
 from h3.config.settings import Settings
 from h3.errors import InputError
-from h3.recipe import MAX_LORAS
+from h3.planning.recipe import MAX_LORAS
 from h3.record import request_json
 from h3.request import MAX_REFERENCES, Request
 from h3.serve.options import ServeOptions

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from h3.config.settings import Settings
-from h3.forecast import Forecast, forecast_job, recipe_request
 from h3.inputs import Inputs, prepare_inputs, write_inputs
 from h3.inputs.prepare import label_warnings
-from h3.placement.machine import Machine
+from h3.planning.forecast import Forecast, forecast_job, recipe_request
+from h3.planning.machine import Machine
 from h3.record import request_json
 from h3.request import Request
 from h3.serve.catalogue import Catalogue

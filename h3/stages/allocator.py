@@ -5,8 +5,8 @@ import warnings
 
 import torch
 
-from h3.placement.machine import Machine, host_available
-from h3.placement.plan import CONTEXT, Placement
+from h3.planning.machine import Machine, host_available
+from h3.planning.placement import CONTEXT, Placement
 
 
 def this_machine(device: torch.device) -> Machine:

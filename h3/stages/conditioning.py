@@ -8,10 +8,10 @@ from torch import Tensor
 
 from h3.core.geometry import Geometry, Size
 from h3.core.layout import Given, Layout, build_layout
-from h3.encoders import text
 from h3.errors import NonFiniteError
 from h3.events import Advance, Monitor
 from h3.inputs import Inputs, Item
+from h3.models.encoders import text
 from h3.parallel.world import World
 from h3.stages.residency import Models
 

@@ -10,10 +10,10 @@ from h3.attention import Attention
 from h3.config.settings import Settings
 from h3.core.layout import Layout
 from h3.core.schedule import GIVEN_TIME, Schedule
-from h3.dit.model import Dit
 from h3.errors import NonFiniteError
 from h3.events import Monitor
 from h3.latents import from_rows, to_rows
+from h3.models.dit.model import Dit
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
 from h3.stages.conditioning import Conditioning

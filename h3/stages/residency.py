@@ -13,21 +13,21 @@ from h3.checkpoint.loras.adapters import Adapters
 from h3.checkpoint.model_configs import ModelConfigs, Part
 from h3.checkpoint.tensors import Tensors, Wanted
 from h3.config.settings import Settings
-from h3.dit import names
-from h3.dit.load import Loader
-from h3.dit.model import Dit
-from h3.encoders.audio_vae import AudioVae
-from h3.encoders.text import TextEncoder
-from h3.encoders.tokens import Tokeniser
-from h3.encoders.video_vae import VideoVae
 from h3.errors import InputError
 from h3.events import Monitor
-from h3.job import Job
 from h3.kernels.block import choose_kernels
-from h3.placement.needs import Needs
-from h3.placement.plan import Placement, Stage
-from h3.placement.timings import remember
-from h3.recipe import checked_lora
+from h3.models.dit import names
+from h3.models.dit.load import Loader
+from h3.models.dit.model import Dit
+from h3.models.encoders.audio_vae import AudioVae
+from h3.models.encoders.text import TextEncoder
+from h3.models.encoders.tokens import Tokeniser
+from h3.models.encoders.video_vae import VideoVae
+from h3.planning.job import Job
+from h3.planning.needs import Needs
+from h3.planning.placement import Placement, Stage
+from h3.planning.recipe import checked_lora
+from h3.planning.timings import remember
 from h3.stages.allocator import Allocator
 
 log = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ from h3.bench.toy.render import pixels, portrait, samples
 from h3.bench.toy.scene import Scene, any_ground
 from h3.core.geometry import FPS
 from h3.core.layout import Given, build_layout
-from h3.dit.modulation import slots_of
 from h3.latents import to_rows
+from h3.models.dit.modulation import slots_of
 from scripts.train_demo.examples import Roles, draw_example, draw_scene, picture_size
 from scripts.train_demo.plan import GEOMETRY, SQUARE, Bucket, Plan
 from scripts.train_demo.text import Reader

@@ -11,7 +11,7 @@ from torch.nn.functional import mse_loss
 from transformers import Qwen3VLForConditionalGeneration
 
 from h3.core.schedule import GIVEN_TIME, shift_sigmas
-from h3.dit.names import MODALITIES
+from h3.models.dit.names import MODALITIES
 from scripts.train_demo.data import Encoders, Pool
 from scripts.train_demo.forward import block_forward, silence_last_channel, velocities
 from scripts.train_demo.loop import fit

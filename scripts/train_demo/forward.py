@@ -8,8 +8,8 @@ from diffusers.models.transformers.transformer_minimax_h3 import MiniMaxH3Attent
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
 
-from h3.dit.modulation import SLOTS, clocks_at
-from h3.dit.names import MODALITIES
+from h3.models.dit.modulation import SLOTS, clocks_at
+from h3.models.dit.names import MODALITIES
 from scripts.train_demo.data import PADDING, Batch
 
 

@@ -26,8 +26,8 @@ from transformers import (
 from h3.bench.toy.scene import COLOURS, DIRECTIONS, PITCHES, SHAPES
 from h3.core.geometry import Size
 from h3.core.layout import Kind
-from h3.encoders.text import LAYERS
-from h3.encoders.tokens import Tokeniser
+from h3.models.encoders.text import LAYERS
+from h3.models.encoders.tokens import Tokeniser
 from scripts.train_demo.examples import Example, Roles, blank_items, draw_example, draw_scene
 from scripts.train_demo.loop import fit
 from scripts.train_demo.plan import LANGUAGE, VISION, Plan

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from h3.bench.toy.render import pixels, portrait, samples
 from h3.bench.toy.scene import Scene, any_ground
 from h3.core.geometry import FPS, Size
-from h3.encoders.video_vae import PIXEL_MEAN, PIXEL_STD
+from h3.models.encoders.video_vae import PIXEL_MEAN, PIXEL_STD
 from scripts.train_demo.examples import draw_scene
 from scripts.train_demo.loop import fit
 from scripts.train_demo.plan import AUDIO_VAE, GEOMETRY, SQUARE, TALL, VIDEO_VAE, WIDE, Plan

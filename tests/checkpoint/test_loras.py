@@ -14,7 +14,7 @@ import h3
 from h3.checkpoint.loras.choose import find_lora, split_scale
 from h3.checkpoint.loras.lora import read_lora
 from h3.checkpoint.model_configs import find_model
-from h3.dit import names
+from h3.models.dit import names
 from tests.support import loras, packagings
 from tests.support.clips import assert_identical, assert_same, distance, open_model, short
 

@@ -11,7 +11,7 @@ from h3.checkpoint.model_configs import DitConfig, ModelConfigs, find_model
 from h3.checkpoint.naming import SPARE, original_name
 from h3.checkpoint.tensors import upload
 from h3.config.settings import Settings
-from h3.dit import names
+from h3.models.dit import names
 from h3.stages.residency import Models
 from tests.support import packagings as write
 from tests.support.clips import assert_identical, assert_same, distance, open_model, short, with_picture

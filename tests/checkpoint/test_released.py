@@ -12,7 +12,7 @@ from h3.bench.full_size import FullSize
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry
-from h3.encoders.tokens import Tokeniser
+from h3.models.encoders.tokens import Tokeniser
 from h3.stages.residency import Models
 
 

@@ -8,7 +8,7 @@ import h3
 from h3.checkpoint import hub
 from h3.checkpoint.model_configs import find_model
 from h3.config.presets import load_settings
-from h3.recipe import settle
+from h3.planning.recipe import settle
 from tests.support import loras, packagings
 from tests.support.clips import assert_identical, open_model, short
 from tests.support.samples import picture

@@ -12,8 +12,8 @@ import torch
 
 import h3
 from h3.cli import main
-from h3.encoders.video_vae import VideoVae
 from h3.media import read_clip
+from h3.models.encoders.video_vae import VideoVae
 from h3.record import Record
 from tests.support.samples import picture
 

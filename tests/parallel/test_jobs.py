@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import h3
-from h3.encoders.text import TextEncoder
-from h3.encoders.tile_decoder import TileDecoder
-from h3.encoders.video_vae import VideoVae
 from h3.expansion import Expander
 from h3.media import Mp4Writer
+from h3.models.encoders.text import TextEncoder
+from h3.models.encoders.tile_decoder import TileDecoder
+from h3.models.encoders.video_vae import VideoVae
 from h3.parallel import World
 from tests.parallel.ranks import on_ranks
 from tests.support.samples import picture

@@ -1,0 +1,1 @@
+"""The networks: the DiT, the text encoder and the VAEs."""

@@ -1,0 +1,56 @@
+"""Layers with LoRAs. Nothing is merged: a small change to a weight would round away, and could not be taken back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from h3.checkpoint.loras.adapters import LowRank
+from h3.kernels.block import Rows
+from h3.models.dit.linear import Choose, Layer, Linear
+
+_OUTPUTS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """A block's layer."""
+
+    base: Layer
+    down: Layer  # takes what `base` takes
+    up: Tensor  # (out, rank)
+    windows: tuple[slice, ...]  # for each equal run of outputs, the ranks that reach it
+    add_product: Callable[[Tensor, Tensor, Tensor], None]
+
+    @property
+    def takes(self) -> torch.dtype:
+        return self.base.takes
+
+    def __call__(self, x: Rows) -> Tensor:
+        low, out, parts = self.down(x), self.base(x), len(self.windows)
+        for columns, up, window in zip(out.chunk(parts, dim=1), self.up.chunk(parts), self.windows, strict=True):
+            self.add_product(columns, low[:, window], up[:, window])
+        return out
+
+    def ready(self) -> "Adapted":
+        return replace(self, base=self.base.ready())
+
+    def outputs(self, choose: Choose) -> "Adapted":
+        return replace(self, base=self.base.outputs(choose), up=choose(self.up))
+
+
+@dataclass(frozen=True)
+class AdaptedEnd:
+    """A layer with a bias, outside the blocks. These see few rows or are float32 anyway, so all is done in float32."""
+
+    base: Linear
+    change: LowRank | None
+    bias: Tensor  # float32, with the LoRAs' changes to it
+
+    def __call__(self, x: Tensor) -> Tensor:
+        wide = x.float()
+        out = torch.cat([wide @ weight.float().T for weight in self.base.weight.split(_OUTPUTS_AT_ONCE)], dim=-1)
+        if self.change:
+            out.flatten(0, -2).addmm_(wide.flatten(0, -2) @ self.change.down.T, self.change.up.T)
+        return out.add_(self.bias).to(x.dtype)

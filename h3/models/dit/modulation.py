@@ -1,0 +1,107 @@
+"""AdaLN as tables.
+
+13B of the 33B parameters see only the timestep, so they are read once for a schedule and never stay on the device.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.naming import TIME_TABLE
+from h3.core.layout import Kind
+from h3.core.schedule import GIVEN_TIME, Schedule
+from h3.events import Advance
+from h3.models.dit.load import Loader
+from h3.models.dit.names import MODALITIES, block_prefix
+
+# Rows with the same clock and modality share a slot of the tables.
+_VIDEO_CLOCK, _AUDIO_CLOCK, _GIVEN_CLOCK, _CLEAN_CLOCK = range(4)
+_VIDEO, _TEXT, _AUDIO = range(MODALITIES)
+_SLOT_OF = {
+    Kind.TEXT: (_VIDEO_CLOCK, _TEXT),
+    Kind.TEXT_PICTURE: (_VIDEO_CLOCK, _VIDEO),
+    Kind.TEXT_VIDEO: (_VIDEO_CLOCK, _VIDEO),
+    Kind.GIVEN_PICTURE: (_GIVEN_CLOCK, _VIDEO),
+    Kind.GIVEN_VIDEO: (_GIVEN_CLOCK, _VIDEO),
+    Kind.GIVEN_AUDIO: (_CLEAN_CLOCK, _AUDIO),
+    Kind.AUDIO: (_AUDIO_CLOCK, _AUDIO),
+    Kind.VIDEO: (_VIDEO_CLOCK, _VIDEO),
+}
+SLOTS = sorted(set(_SLOT_OF.values()))
+
+
+@dataclass(frozen=True)
+class Tables:
+    """In host memory; a step's 16 MB go to the device when it runs."""
+
+    blocks: Tensor  # (steps, layers, 6, slots, hidden): shift, scale and gate of attention, then of the MLP
+    final: Tensor  # (steps, 2, slots, hidden): shift and scale
+
+
+def slots_of(kinds: Tensor) -> Tensor:
+    """int32 (rows,): each row's slot."""
+    return torch.tensor([SLOTS.index(_SLOT_OF[kind]) for kind in Kind], dtype=torch.int32)[kinds]
+
+
+def clocks_at(video: Tensor, audio: Tensor) -> Tensor:
+    """(steps, clocks): the time on each clock, from those of the generated picture and sound."""
+    return torch.stack([video, audio, video.clamp_min(GIVEN_TIME), torch.ones_like(video)], dim=1)
+
+
+def tabulate(config: DitConfig, loader: Loader, schedule: Schedule, advance: Advance) -> Tables:
+    """Calls `advance(1)` for each layer."""
+    clocks = clocks_at(*(1 - torch.tensor(sigmas[:-1]) for sigmas in (schedule.video, schedule.audio)))
+    project = _projections(config, loader, clocks.to(loader.device))
+    slot_clocks, slot_modalities = map(list, zip(*SLOTS, strict=True))
+
+    def table(*shape: int) -> Tensor:
+        pinned = loader.device.type == "cuda"
+        return torch.empty(
+            schedule.steps, *shape, len(SLOTS), config.hidden_size, dtype=loader.dtype, pin_memory=pinned
+        )
+
+    blocks, final = table(config.num_layers, 6), table(2)
+    for layer in range(config.num_layers):
+        rows = project(f"{block_prefix(layer)}adaln_proj.linear").unflatten(2, (MODALITIES, 6, -1))
+        blocks[:, layer] = rows[:, slot_clocks, slot_modalities].transpose(1, 2)
+        advance(1)
+    final.copy_(project("norm_out.linear").unflatten(2, (2, -1))[:, slot_clocks].transpose(1, 2))
+    return Tables(blocks, final)
+
+
+def _projections(config: DitConfig, loader: Loader, times: Tensor) -> Callable[[str], Tensor]:
+    """From the name of an AdaLN layer to its output for `times`, which is (steps, clocks)."""
+    if not loader.pruned:
+        embedded = silu(_embed_times(config, loader, times)).to(loader.dtype)
+        return lambda name: loader.linear(name)(embedded)
+
+    # A pruned DiT's table gives the time in a few coordinates, with the SiLU already in them. They need float32.
+    table = loader.tensor(TIME_TABLE, torch.float32)
+    place = times * (len(table) - 1)
+    below = place.long().clamp(max=len(table) - 2)
+    coordinates = torch.lerp(table[below], table[below + 1], (place - below)[..., None])
+    if loader.time_embedder is None:
+        return lambda name: loader.linear(name, torch.float32)(coordinates)
+
+    # A full-width LoRA sees what it was trained on, so nothing of it has to be fitted to the table.
+    embedded = silu(_embed_times(config, replace(loader, tensors=loader.time_embedder), times))
+
+    def project(name: str) -> Tensor:
+        rows = loader.linear(name, torch.float32)(coordinates)
+        change = loader.adapters.low_rank([name], (rows.shape[-1], embedded.shape[-1]), rows.device, rows.dtype)
+        return rows + embedded @ change.down.T @ change.up.T if change else rows
+
+    return project
+
+
+def _embed_times(config: DitConfig, loader: Loader, times: Tensor) -> Tensor:
+    """In float32, as in the checkpoint: bfloat16 could not tell 0.999 from 1."""
+    half = config.freq_dim // 2
+    angles = times[..., None] * torch.exp(-math.log(10_000) * torch.arange(half, device=times.device) / half)
+    first, second = (loader.linear(f"time_embedder.linear_{n}", torch.float32) for n in (1, 2))
+    return second(silu(first(torch.cat([angles.cos(), angles.sin()], dim=-1))))

@@ -1,0 +1,157 @@
+"""One forward of the DiT over this rank's rows. Only a step cache makes it wait for the device."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from h3.checkpoint.model_configs import DitConfig
+from h3.kernels.block import Kernels, Modulation, Residual, Rope, Rows
+from h3.kernels.block.operands import FP8
+from h3.models.dit.blocks import Blocks
+from h3.models.dit.cache import StepCache
+from h3.models.dit.linear import Layer
+from h3.models.dit.load import Block, End
+from h3.models.dit.modulation import Tables
+from h3.parallel.ulysses import Attend, Projected
+from h3.parallel.world import World
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Generated audio or video: its way into the model and out, and the part of it that this rank holds."""
+
+    embed: End
+    head: End
+    held: slice  # of the stream's own rows
+    local: slice  # the same rows, among this rank's
+    counts: list[int]  # how many each rank holds
+
+    @classmethod
+    def of(cls, rows: range, world: World, total: int, embed: End, head: End) -> "Stream":
+        """`rows` is the stream's place in a sequence of `total`."""
+
+        def overlap(inner: range | slice, outer: range | slice) -> slice:
+            """`inner`, clipped to `outer` and counted from its start."""
+            return slice(*(min(max(end, outer.start), outer.stop) - outer.start for end in (inner.start, inner.stop)))
+
+        held = [overlap(shard, rows) for shard in world.shards(total)]
+        counts = [part.stop - part.start for part in held]
+        return cls(embed, head, held[world.rank], overlap(rows, world.shard(total)), counts)
+
+
+@dataclass(frozen=True)
+class Run:
+    config: DitConfig
+    kernels: Kernels
+    blocks: Blocks
+    final_gain: Tensor
+    tables: Tables
+    fixed: Tensor  # (rows, hidden): this rank's embedded text and conditions
+    audio: Stream
+    video: Stream
+    slots: Tensor  # int32 (rows,)
+    rope: Rope
+    attend: Attend
+    world: World
+    cache: StepCache | None
+    chunks: int = 1  # attention goes by groups of heads, and the MLP by runs of rows, in this many pieces
+
+    def forward(self, video: Tensor, audio: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        """Velocities, pointing towards the clean clip, for float32 (rows, channels) of video and of audio."""
+        device = self.fixed.device
+        table = self.tables.blocks[step].to(device, non_blocking=True)
+        final = Modulation(*self.tables.final[step].to(device, non_blocking=True))
+        x = self.fixed.new_empty(len(self.slots), self.config.hidden_size)
+        x[: len(self.fixed)] = self.fixed
+        for stream, latents in ((self.audio, audio), (self.video, video)):
+            x[stream.local] = stream.embed(latents[stream.held])
+
+        layers = range(self.config.num_layers)
+        if self.cache:
+            self._cached_blocks(self.cache, x, layers, table, step)
+            pending = None
+        else:
+            pending = self._blocks(x, layers, table, step)
+        return self._velocity(self.video, x, pending, final), self._velocity(self.audio, x, pending, final)
+
+    def _blocks(self, x: Tensor, layers: range, table: Tensor, step: int) -> Residual | None:
+        """Update `x` in place. The last MLP's output is returned, for the next norm's kernel to add."""
+        pending, eps = None, self.config.norm_eps
+        with closing(self.blocks.over(layers)) as blocks:
+            for layer, block in zip(layers, blocks, strict=True):
+                shift1, scale1, gate1, shift2, scale2, gate2 = table[layer]
+                h = self.kernels.add_norm(
+                    x, pending, block.norm1, Modulation(shift1, scale1), self.slots, eps, block.qkv.takes
+                )
+                del pending  # attention is the peak of memory
+                pending = Residual(self._attention(block, h, step, layer), gate1)
+                del h
+                pending = Residual(self._mlp(block, x, pending, Modulation(shift2, scale2)), gate2)
+        return pending
+
+    def _cached_blocks(self, cache: StepCache, x: Tensor, layers: range, table: Tensor, step: int) -> None:
+        def added_by(some: range) -> Tensor:
+            before = x.clone()
+            if pending := self._blocks(x, some, table, step):
+                x.addcmul_(pending.update, pending.gate[self.slots])
+            return torch.sub(x, before, out=before)
+
+        rest = cache.lookup(step, added_by(layers[:1]))
+        if rest is None:
+            cache.store(added_by(layers[1:]))
+        else:
+            x += rest
+
+    def _attention(self, block: Block, h: Rows, step: int, layer: int) -> Tensor:
+        heads, dim, eps = self.config.num_attention_heads, self.config.attention_head_dim, self.config.qk_norm_eps
+
+        def attend(project: Layer, dtype: torch.dtype) -> Rows:
+            projected = Projected(project(h).unflatten(1, (3, -1, dim)), block.qk_gains, self.rope, eps)
+            return self.attend(projected, dtype, step=step, layer=layer)
+
+        if self.chunks == 1:
+            return block.out(attend(block.qkv, block.out.takes))
+        mixed, whole = self.fixed.new_empty(len(self.slots), heads * dim), block.qkv.ready()
+        for group in _pieces(heads, self.chunks):
+            some = attend(whole.outputs(partial(_of_heads, group=group, heads=heads)), mixed.dtype)
+            assert isinstance(some, Tensor)
+            mixed[:, group.start * dim : group.stop * dim] = some
+            del some
+        del whole
+        return block.out(self.kernels.quantise(mixed) if block.out.takes == FP8 else mixed)
+
+    def _mlp(self, block: Block, x: Tensor, pending: Residual, by: Modulation) -> Tensor:
+        """Adds `pending` to `x` on the way."""
+
+        def through(up: Layer, down: Layer, rows: slice) -> Tensor:
+            residual, slots, eps = Residual(pending.update[rows], pending.gate), self.slots[rows], self.config.norm_eps
+            wide: Rows = up(self.kernels.add_norm(x[rows], residual, block.norm2, by, slots, eps, up.takes))
+            wide = self.kernels.swiglu(wide, down.takes)
+            return down(wide)
+
+        if self.chunks == 1:
+            return through(block.up, block.down, slice(None))
+        layers = block.up.ready(), block.down.ready()
+        for rows in _pieces(len(x), self.chunks):
+            pending.update[rows] = through(*layers, rows)  # these rows of it have been added, and are free
+        return pending.update
+
+    def _velocity(self, stream: Stream, x: Tensor, pending: Residual | None, final: Modulation) -> Tensor:
+        rows, eps = stream.local, self.config.final_norm_eps
+        residual = Residual(pending.update[rows], pending.gate) if pending else None
+        h = self.kernels.add_norm(x[rows], residual, self.final_gain, final, self.slots[rows], eps, torch.float32)
+        assert isinstance(h, Tensor)
+        return self.world.gather(stream.head(h), stream.counts)
+
+
+def _pieces(length: int, count: int) -> list[slice]:
+    size = -(-length // count)
+    return [slice(start, start + size) for start in range(0, length, size)]
+
+
+def _of_heads(fused: Tensor, group: slice, heads: int) -> Tensor:
+    """The rows of a fused Q, K and V that belong to some heads."""
+    return fused.unflatten(0, (3, heads, -1))[:, group].flatten(0, 2).contiguous()

@@ -1,1 +1,0 @@
-"""Fit a job into a machine's memory. The planning needs no torch; trees, pinning, streaming and allocator do."""

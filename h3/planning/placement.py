@@ -1,0 +1,159 @@
+"""Choose what stays on the GPU, or say why a job cannot fit. No torch."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from h3.core.geometry import FPS
+from h3.errors import InputError
+from h3.models.offload.split import Split
+from h3.planning.machine import Machine
+from h3.planning.needs import Needs
+
+GIB = 1 << 30
+CONTEXT = 3 * GIB // 4  # CUDA's own, with the kernels of the libraries that we use
+
+Stage = Literal["encode", "denoise", "decode"]
+
+_PROCESS = 5 * GIB  # the interpreter, torch, CUDA's libraries, staging buffers and the MP4 encoder
+_SLACK = 1.15  # gaps between working tensors
+_PINNED_SHARE = 0.6  # of the host's free memory, unless a budget is given: pinned pages are lost to everything else
+_CHUNKS = (1, 2, 4, 8, 14, 28, 56)
+_TILES = (14, 7, 4, 2, 1)
+
+
+class DoesNotFit(InputError):
+    """The job needs more memory than it may have. The message says what would fit."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    split: Split
+    blocks: int
+    together: bool  # everything stays on the GPU from stage to stage and from job to job
+    kept: Mapping[Stage, int]  # resident blocks that each stage has room for
+    tiles: int  # decoded at once
+    peaks: Mapping[Stage, int]  # bytes of tensors on the GPU
+    budget: int | None
+    host_bytes: int  # for all ranks, beside the page cache
+
+    @property
+    def gpu_bytes(self) -> int:
+        return max(self.peaks.values())
+
+    @property
+    def mapped(self) -> int:
+        return self.blocks - self.split.resident - self.split.pinned
+
+    @property
+    def summary(self) -> str:
+        split = self.split
+        places = {
+            "on the GPU": split.resident,
+            "streamed from pinned memory": split.pinned,
+            "streamed from their file": self.mapped,
+        }
+        where = ", ".join(f"{count} {place}" for place, count in places.items() if count)
+        chunks = f"; attention and the MLP in {split.chunks} chunks" if split.chunks > 1 else ""
+        limit = f" of {self.budget / GIB:.1f}" if self.budget else ""
+        memory = f"about {self.gpu_bytes / GIB:.1f} GiB{limit} on the GPU and {self.host_bytes / GIB:.1f} on the host"
+        return f"Blocks: {where}{chunks}; {memory}"
+
+
+def place(needs: Needs, machine: Machine, *, context: int = CONTEXT) -> Placement:
+    """The least chunking that fits, then as many resident blocks as fit, then as many pinned ones."""
+    limits = needs.settings.memory
+    budget = min(filter(None, (machine.gpu_bytes, limits.max_gpu and limits.max_gpu * GIB)), default=None)
+    budget = None if budget is None else math.ceil(budget)
+    room = budget - context if budget else float("inf")
+    if _least(needs) > room:
+        raise DoesNotFit(_advice(needs, int(room), context))
+
+    layers, vaes = needs.config.num_layers, needs.video_decoder + needs.audio_vae
+    alone = {"encode": needs.encode(), "denoise": needs.denoise(1, False), "decode": needs.decode(_TILES[0])}
+    beside = alone | {"decode": alone["decode"] - needs.video_decoder}
+    together = needs.blocks(layers) + vaes + _SLACK * max(beside.values()) <= room
+
+    def resident(working: int) -> int:
+        return max(count for count in range(layers + 1) if not count or needs.blocks(count) + _SLACK * working <= room)
+
+    chunks, denoise = 1, alone["denoise"]
+    if resident(denoise) < layers:
+        chunks = next(count for count in _chunkings(needs) if _SLACK * needs.denoise(count, True) <= room)
+        denoise = needs.denoise(chunks, True)
+    tiles = next(count for count in _TILES if _decoding(needs, count) <= room)
+    working: dict[Stage, int] = {"encode": alone["encode"], "denoise": denoise, "decode": needs.decode(tiles)}
+    held = min(resident(denoise), layers if denoise == alone["denoise"] else layers - 1)
+    kept = {stage: layers if together else min(held, resident(nbytes)) for stage, nbytes in working.items()}
+    peaks = {
+        stage: needs.blocks(kept[stage]) + (beside[stage] + vaes if together else working[stage]) for stage in working
+    }
+    pinned, host = _pin(needs, machine, held)
+    return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget, host)
+
+
+def _pin(needs: Needs, machine: Machine, resident: int) -> tuple[int, int]:
+    """How many blocks each rank pins, and the memory of all ranks on this host."""
+    limit, weights, ranks = needs.settings.memory.max_host, needs.weights, needs.on_host or needs.gpus
+    away = weights.resting[resident:]
+    own = needs.host() + len(away) * weights.lora
+    most = min(filter(None, (machine.host_bytes, limit and limit * GIB)), default=float("inf"))
+    # Without a budget, only what is the job's own can refuse it: the rest is there already, and can be swapped.
+    if (least := ranks * (own + _PROCESS)) > most and (limit or ranks * own > most):
+        raise DoesNotFit(
+            f"This job needs {_rounded_up(least)} GiB of host memory, and may have {most / GIB:.1f}. "
+            "Free some, raise --max-host-memory, or make the clip shorter or smaller."
+        )
+    spare = (most if limit and limit * GIB == most else _PINNED_SHARE * most) - least
+    sizes = [ranks * sum(away[len(away) - count :]) for count in range(len(away) + 1)]
+    pinned = max(count for count, size in enumerate(sizes) if not count or size <= spare)
+    return pinned, least + sizes[pinned]
+
+
+def _chunkings(needs: Needs) -> Iterable[int]:
+    """Several ranks share out the heads among themselves."""
+    return _CHUNKS if needs.gpus == 1 else (1,)
+
+
+def _decoding(needs: Needs, tiles: int) -> float:
+    return needs.video_decoder + _SLACK * (needs.decode(tiles) - needs.video_decoder)
+
+
+def _stage_minima(needs: Needs) -> dict[str, float]:
+    sampling = min(_SLACK * needs.denoise(count, True) for count in _chunkings(needs))
+    return {
+        "reading the prompt and its media": _SLACK * needs.encode(),
+        "sampling": min(sampling, needs.blocks(needs.config.num_layers) + _SLACK * needs.denoise(1, False)),
+        "decoding": _decoding(needs, 1),
+    }
+
+
+def _least(needs: Needs) -> float:
+    return max(_stage_minima(needs).values())
+
+
+def _advice(needs: Needs, room: int, context: int) -> str:
+    stage, least = max(_stage_minima(needs).items(), key=lambda item: item[1])
+    geometry, canvas = needs.geometry, needs.canvas
+    lengths = range(needs.frames - geometry.chunk_frames, geometry.chunk_frames, -geometry.chunk_frames)
+    edges = range(min(canvas.width, canvas.height) - geometry.multiple, 0, -geometry.multiple)
+    scale = min(canvas.width, canvas.height)
+    smaller = (geometry.snap(canvas.width * edge / scale, canvas.height * edge / scale) for edge in edges)
+    options = []
+    if frames := next((count for count in lengths if _least(replace(needs, frames=count)) <= room), None):
+        options.append(f"--seconds {frames * 10 // FPS / 10:g}")
+    if size := next((size for size in smaller if _least(replace(needs, canvas=size)) <= room), None):
+        options.append(f"--width {size.width} --height {size.height}")
+    if needs.media and _least(replace(needs, media=(), given_rows=0, text_rows=min(needs.text_rows, 2000))) <= room:
+        options.append("fewer or smaller references (--reference-short-edge match)")
+    advice = (
+        f"It would fit with {', or with '.join(options)}." if options else "No shorter or smaller clip alone would fit."
+    )
+    needed, allowed = _rounded_up(least + context), (room + context) / GIB
+    return f"This job needs {needed} GiB of GPU memory for {stage}, and may have {allowed:.1f}. {advice}"
+
+
+def _rounded_up(nbytes: float) -> float:
+    """In GiB, to a tenth."""
+    return math.ceil(10 * nbytes / GIB) / 10

@@ -1,0 +1,112 @@
+"""A request's LoRAs, found and checked, and the steps, shifts and reference size that a turbo LoRA brings. No torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from h3.checkpoint.locate import Source, label, locate, unused_dits
+from h3.checkpoint.loras.choose import find_loras, find_published, lora_folders
+from h3.checkpoint.loras.known import Known, known_lora, known_loras
+from h3.checkpoint.loras.lora import Lora, read_lora
+from h3.checkpoint.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
+from h3.config.files import Variant
+from h3.config.settings import Settings
+from h3.errors import InputError
+from h3.models.dit import names
+from h3.planning.demo_hint import vocabulary_hint
+from h3.request import Request
+
+MAX_LORAS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    request: Request  # with its LoRAs' whole paths, and the reference size that they want
+    settings: Settings  # with the steps, shifts and turbo file that will be used
+    part: Part  # which of the two DiTs
+    source: Source | None  # its files; None if its weights are random
+    loras: tuple[tuple[Lora, float], ...]  # each with its scale
+    missing: Known | None  # the preset's LoRA, if it has yet to be downloaded
+    warnings: tuple[str, ...]
+
+    @property
+    def lora_lines(self) -> list[str]:
+        waiting = [f"{self.missing.name}, to be downloaded from {self.missing.repo}"] if self.missing else []
+        return [f"{lora.path.name} at scale {scale:g}: {lora.summary}" for lora, scale in self.loras] + waiting
+
+
+def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recipe:
+    """What the user has set wins over what a turbo LoRA asks for."""
+    if len(request.loras) > MAX_LORAS:
+        raise InputError(f"A job takes at most {MAX_LORAS} LoRAs, not {len(request.loras)}.")
+    part = dit_part(request.task)
+    source = None if configs.random else locate(configs, part)
+    files = find_loras(request.loras, configs)
+    changes: dict[str, object] = {"loras": [f"{path}:{scale!r}" for path, scale in files]}
+    missing, steps = None, settings.steps
+
+    warnings = [f"{path} is not used: this job needs the {label(part)}." for path in unused_dits(configs, part)]
+    if configs.name == DEMO and (hint := vocabulary_hint(request.prompt, configs.processor)):
+        warnings.append(hint)
+    given = [known for path, scale in files if scale and (known := known_lora(path))]
+    turbo = given[0] if given else None
+    if turbo and steps in (settings.turbo, Settings().steps):  # a preset's steps, not the user's
+        steps = turbo.steps
+    if len(given) > 1:
+        warnings.append(
+            f"Two turbo LoRAs add up, and will overshoot. The steps and shifts are those of {given[0].name}."
+        )
+    if settings.turbo and not turbo:
+        turbo = _preset_lora(settings.turbo, DITS[part], takes_adaln=_takes_adaln(configs, source))
+        if configs.name == DEMO:
+            warnings.append("The demo model runs the turbo preset's steps without its LoRA, which would not fit.")
+        elif path := find_published(turbo, lora_folders(configs)):
+            files.append((path, 1.0))
+        else:
+            missing = turbo
+    if turbo and request.references and request.reference_short_edge is None:
+        changes["reference_short_edge"] = "match"
+
+    loras = tuple((checked_lora(path, configs, part, source), scale) for path, scale in files)
+    for lora, _ in loras:
+        if lora.variant not in (None, DITS[part]):
+            warnings.append(
+                f"{lora.path.name} seems to be made for the other model, and this job uses the {label(part)}."
+            )
+    settled = settings.replace(
+        steps=request.steps or steps,
+        video_shift=settings.video_shift or (turbo.video_shift if turbo else None),
+        audio_shift=settings.audio_shift or (turbo.audio_shift if turbo else None),
+        turbo=turbo.name if turbo and (settings.turbo or given) else None,
+    )
+    return Recipe(request.replace(**changes), settled, part, source, loras, missing, tuple(warnings))
+
+
+def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: Source | None) -> Lora:
+    """Read a LoRA's header, and see that it suits this DiT, pruned or not."""
+    config = configs.dit(part)
+    lora = read_lora(path, names.wanted(config).shapes, config.num_attention_heads, DITS[part])
+    table = source.time_table if source else None
+    if table and (timed := [layer for layer in lora.pairs if layer.startswith("time_embedder")]):
+        raise InputError(f"{path} adapts {timed[0]}, which a pruned DiT lacks. Use an unpruned one.")
+    for width in lora.adaln_widths - {table[1] if table else None}:
+        if width != config.time_embed_dim:
+            raise InputError(f"{path} was made for a pruned DiT whose AdaLN is {width} wide, and this is not one.")
+        if not _takes_adaln(configs, source):
+            raise InputError(
+                f"{path} adapts AdaLN at its full width, and this DiT is pruned. Use the LoRA's pruned conversion, "
+                "or set files.time_embedder to an unpruned DiT, of which only the time embedder is read."
+            )
+    return lora
+
+
+def _takes_adaln(configs: ModelConfigs, source: Source | None) -> bool:
+    return bool(configs.files.time_embedder) or source is None or source.time_table is None
+
+
+def _preset_lora(turbo: int | str, variant: Variant, *, takes_adaln: bool) -> Known:
+    if isinstance(turbo, str):
+        if not (named := known_lora(Path(turbo))):
+            raise InputError(f"turbo must be 4, 8 or the name of a known turbo LoRA, not {turbo!r}.")
+        return named
+    suited = (known for known in known_loras() if known.preset and (known.variant, known.steps) == (variant, turbo))
+    return next(known for known in suited if takes_adaln or not known.adaln)

@@ -1,0 +1,78 @@
+"""Measure a job for planning, from its inputs and its files' headers. No torch."""
+
+import math
+
+from h3.checkpoint.catalogue import catalogue
+from h3.checkpoint.encodings import stays_packed
+from h3.checkpoint.locate import fused_order, locate
+from h3.checkpoint.model_configs import DitConfig, ModelConfigs
+from h3.inputs import Inputs, describe
+from h3.models.dit import names
+from h3.planning.needs import Needs, Weights
+from h3.planning.recipe import Recipe
+
+_EXPANDED_ROWS = 2000  # a structured prompt, which is written only after the plan is made
+_TURBO_RANK = 128
+
+
+def measure(recipe: Recipe, inputs: Inputs, configs: ModelConfigs, *, item: int, gpus: int) -> Needs:
+    """`item` is the bytes in one activation. The recipe's `fp8` is no longer "auto"."""
+    rows = describe(recipe.request, inputs, configs.geometry)["rows_by_part"]
+    return Needs(
+        config=configs.dit(recipe.part),
+        parts={part: configs.part(part) for part in ("text_encoder", "vae", "audio_vae")},
+        geometry=configs.geometry,
+        weights=_weights(recipe, configs, item),
+        settings=recipe.settings,
+        item=item,
+        canvas=inputs.canvas,
+        frames=inputs.frames,
+        text_rows=rows["text"] + (_EXPANDED_ROWS if recipe.request.expand else 0),
+        given_rows=rows["given"],
+        media=tuple(given.frames.shape[:3] for given in inputs.items if given.frames is not None),
+        gpus=gpus,
+    )
+
+
+def _weights(recipe: Recipe, configs: ModelConfigs, item: int) -> Weights:
+    config, source, taken = configs.dit(recipe.part), recipe.source, 1 if recipe.settings.fp8 else item
+    shapes, found = names.block_shapes(config), {}
+    if source and not source.repo and source.present:
+        wanted = names.wanted(config, source.time_table)
+        found = catalogue(source.paths(wanted), wanted, fused_order(configs, recipe.part, source))
+
+    stored, resting, packed = [], [], False
+    for prefix in map(names.block_prefix, range(config.num_layers)):
+        stored.append(0)
+        resting.append(0)
+        for name, shape in shapes.items():
+            count = math.prod(shape)
+            nbytes = found[prefix + name].nbytes if found else count * item
+            packed |= (small := stays_packed(nbytes, count, taken))
+            stored[-1] += nbytes
+            resting[-1] += nbytes if small else count * taken
+    lora, rank = _lora_bytes(recipe, config, item)
+    return Weights(tuple(stored), tuple(resting), packed, lora, rank, _vae_is_packed(configs))
+
+
+def _vae_is_packed(configs: ModelConfigs) -> bool:
+    if configs.random or (source := locate(configs, "vae")).repo:
+        return False
+    return any(entry.dtype in ("I8", "F8_E4M3") for entry in source.entries().values())
+
+
+def _lora_bytes(recipe: Recipe, config: DitConfig, item: int) -> tuple[int, int]:
+    """The most that the LoRAs add to one block, and the most rank that they stack on one product."""
+    shapes, most, widest = names.block_shapes(config), 0, 0
+    for prefix in map(names.block_prefix, range(config.num_layers)):
+        total = 0
+        for layers in names.BLOCK_LAYERS.values():
+            rank = _TURBO_RANK * len(layers) if recipe.missing else 0
+            for lora, _ in recipe.loras:
+                pairs = (lora.pairs.get(prefix + layer) for layer in layers)
+                rank += sum(down.shape[0] for down in {pair.down for pair in pairs if pair and pair.down})
+            rows, columns = shapes[f"{layers[0]}.weight"]
+            total += rank * (len(layers) * rows * item + columns * (1 if recipe.settings.fp8 else item))
+            widest = max(widest, rank)
+        most = max(most, total)
+    return most, widest
