@@ -14,8 +14,8 @@ from typing import Any, Self
 import torch
 
 from h3.attention import Attention, plan_attention
-from h3.checkpoint.checkpoint import open_files
 from h3.checkpoint.model_configs import RELEASED, find_model
+from h3.checkpoint.opening import open_files
 from h3.clip import Clip
 from h3.config.presets import load_settings
 from h3.config.settings import Settings

@@ -43,7 +43,7 @@ class Dense:
 
 
 @dataclass(frozen=True)
-class Target:
+class AttentionTarget:
     """All that the choice of a back end depends on. Nothing is timed, so every run and rank chooses alike."""
 
     head_dim: int

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from h3.attention.base import Dense, Target
+from h3.attention.base import AttentionTarget, Dense
 from h3.errors import InputError
 
 _FP8 = torch.float8_e4m3fn
 _WEIGHT_SCALE = 256.0  # softmax's weights are at most 1
 
 
-def cudnn_fp8(target: Target) -> Dense:
+def cudnn_fp8(target: AttentionTarget) -> Dense:
     target.require("cudnn-fp8", capability=(9, 0), head_dims=(64, 128))
     if target.capability[0] not in (9, 10):
         raise InputError("The cudnn-fp8 attention back end runs on Hopper and data-centre Blackwell cards only.")

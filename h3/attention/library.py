@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from h3.attention.base import Dense, Target
+from h3.attention.base import AttentionTarget, Dense
 from h3.errors import InputError
 
 _Batched = Callable[[Tensor, Tensor, Tensor], Tensor | tuple[Tensor, ...]]
@@ -65,19 +65,19 @@ def _unsplit(batched: _Batched) -> _Batched:
     return attend
 
 
-def sdpa(target: Target) -> Dense:
+def sdpa(target: AttentionTarget) -> Dense:
     """Whatever torch has for the device, type and head size."""
     return _unbatched("sdpa", batched_attention)
 
 
-def cudnn(target: Target) -> Dense:
+def cudnn(target: AttentionTarget) -> Dense:
     target.require("cudnn", capability=(8, 0), head_dims=range(8, 129, 8))
     if not torch.backends.cudnn.is_available():
         raise InputError("The cudnn attention back end needs a torch that was built with cuDNN.")
     return _unbatched("cudnn", partial(_through_torch, [SDPBackend.CUDNN_ATTENTION]))
 
 
-def flash(target: Target) -> Dense:
+def flash(target: AttentionTarget) -> Dense:
     """The newest flash-attn package that runs on the card, else the FlashAttention 2 inside torch."""
     target.require("flash", capability=(8, 0), head_dims=range(8, 129, 8))
     for name, module, majors in _FLASH_PACKAGES:

@@ -1,4 +1,4 @@
-"""Our own kernels, in three families that do the same work: Hopper's, the portable ones and the torch twins."""
+"""Our own kernels, in three families that do the same work: Hopper's, the portable ones and the torch versions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,17 +6,17 @@ from importlib.util import find_spec
 
 from torch import Tensor
 
-from h3.attention.base import Dense, Target
+from h3.attention.base import AttentionTarget, Dense
 from h3.errors import InputError
-from h3.kernels.attention import twin
-from h3.kernels.attention.blocks import Attend, Kept
+from h3.kernels.attention import torch_attention
+from h3.kernels.attention.blocks import AttendKernel, Kept
 
 
 @dataclass(frozen=True)
 class Kernels:
     family: str
     bits: int
-    attend: Attend
+    attend: AttendKernel
     score: Callable[..., Tensor]
     select: Callable[..., Kept]
 
@@ -39,11 +39,11 @@ def operands(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return q.contiguous(), k.contiguous(), v.contiguous()
 
 
-def torch_kernels(target: Target, bits: int) -> Kernels:
-    return Kernels("torch", bits, twin.attend, twin.score, twin.select)
+def torch_kernels(target: AttentionTarget, bits: int) -> Kernels:
+    return Kernels("torch", bits, torch_attention.attend, torch_attention.score, torch_attention.select)
 
 
-def triton_kernels(target: Target, bits: int, backend: str = "triton") -> Kernels:
+def triton_kernels(target: AttentionTarget, bits: int, backend: str = "triton") -> Kernels:
     target.require(backend, capability=(8, 9) if bits == 8 else (8, 0), head_dims=(32, 64, 128))
     if find_spec("triton") is None:
         raise InputError(f"The {backend} attention back end needs Triton, which is not installed.")
@@ -52,7 +52,7 @@ def triton_kernels(target: Target, bits: int, backend: str = "triton") -> Kernel
     return Kernels("triton", bits, portable.attend, router.score, router.select)
 
 
-def hopper_kernels(target: Target, bits: int) -> Kernels:
+def hopper_kernels(target: AttentionTarget, bits: int) -> Kernels:
     if target.capability != (9, 0):
         raise InputError("The hopper attention back end needs an H100, H200 or other card of compute capability 9.0.")
     target.require("hopper", capability=(9, 0), head_dims=(128,))
@@ -63,7 +63,7 @@ def hopper_kernels(target: Target, bits: int) -> Kernels:
     return replace(triton_kernels(target, bits, "hopper"), family="hopper", attend=hopper.attend)
 
 
-def best_kernels(target: Target, bits: int) -> Kernels:
+def best_kernels(target: AttentionTarget, bits: int) -> Kernels:
     """The fastest that run. On a card without FP8 that is bf16, whatever `bits` says."""
     for family, family_bits in ((hopper_kernels, bits), (triton_kernels, bits), (triton_kernels, 16)):
         try:

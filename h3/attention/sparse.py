@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from h3.attention.base import Dense
 from h3.attention.own import Kernels, operands
-from h3.config.attention import SparseSettings
+from h3.config.attention_settings import SparseSettings
 from h3.core.layout import Layout
 from h3.kernels.attention.blocks import KEY_BLOCK, Kept, count_blocks
 

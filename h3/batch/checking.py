@@ -7,8 +7,8 @@ from typing import Any
 from h3.attention import check_attention
 from h3.batch.digest import Digester
 from h3.batch.history import History
-from h3.batch.jobs import BatchJob
 from h3.batch.manifest import Entry
+from h3.batch.named_jobs import BatchJob
 from h3.checkpoint.locate import locate
 from h3.checkpoint.loras.choose import find_loras
 from h3.config.presets import load_settings

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from h3.batch.job_rows import COMMENT, Row, check_format
 from h3.batch.objects import read_objects
-from h3.batch.rows import COMMENT, Row, check_format
 from h3.batch.table import COLUMNS, find_header, read_table
 from h3.errors import InputError
 from h3.media.files import blame

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from h3.batch.rows import check_format
+from h3.batch.job_rows import check_format
 from h3.errors import InputError
 from h3.media.files import blame
 from h3.media.output import replacing

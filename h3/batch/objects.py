@@ -5,7 +5,7 @@ import re
 from bisect import bisect
 from collections.abc import Iterator
 
-from h3.batch.rows import Row, field_name, is_remark, unique
+from h3.batch.job_rows import Row, field_name, is_remark, unique
 from h3.errors import InputError, one_line
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]+|(?:#|//|```).*)*")  # a byte-order mark, where files were joined

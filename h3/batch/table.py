@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from h3.batch.rows import COMMENT, Row, field_name, is_remark
+from h3.batch.job_rows import COMMENT, Row, field_name, is_remark
 from h3.errors import InputError
 from h3.request import Request
 
@@ -19,24 +19,24 @@ _TITLE_LINES = 20  # the most that may stand above the header
 
 
 @dataclass(frozen=True)
-class Header:
+class TableHeader:
     line: int
     delimiter: str
     names: list[str]
 
 
-def find_header(lines: list[str]) -> Header | None:
+def find_header(lines: list[str]) -> TableHeader | None:
     """The first line with a column called prompt."""
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         # A table of one column has no delimiter, so its prompts need no quotes around their commas.
         for delimiter in "\0\t;,|":
             cells = next(csv.reader([line[:4096]], delimiter=delimiter, skipinitialspace=True), [])
             if "prompt" in (names := [_column(cell) for cell in cells]) and not COMMENT.match(cells[0] + "."):
-                return Header(number, delimiter, names)
+                return TableHeader(number, delimiter, names)
     return None
 
 
-def read_table(lines: list[str], header: Header) -> Iterator[Row]:
+def read_table(lines: list[str], header: TableHeader) -> Iterator[Row]:
     _check_columns(header)
     reader = csv.reader(_uncommented(lines, header), delimiter=header.delimiter, skipinitialspace=True, strict=True)
     while True:
@@ -56,7 +56,7 @@ def read_table(lines: list[str], header: Header) -> Iterator[Row]:
             yield Row(line, error=f"A quote is out of place. {advice}")
 
 
-def _uncommented(lines: list[str], header: Header) -> Iterator[str]:
+def _uncommented(lines: list[str], header: TableHeader) -> Iterator[str]:
     """The lines under the header, with comments blank. A line inside a quoted cell is never a comment."""
     quoted = False
     for line in lines[header.line :]:
@@ -73,7 +73,7 @@ def _column(cell: str) -> str:
     return stem if stem in _LISTS else name
 
 
-def _check_columns(header: Header) -> None:
+def _check_columns(header: TableHeader) -> None:
     for name in header.names:
         if name in COLUMNS and name not in _LISTS and header.names.count(name) > 1:
             raise InputError(f"line {header.line} has the column {name!r} twice.")
@@ -85,7 +85,7 @@ def _check_columns(header: Header) -> None:
             )
 
 
-def _fields(header: Header, cells: list[str]) -> dict[str, Any]:
+def _fields(header: TableHeader, cells: list[str]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for place, cell in enumerate(cells):
         name = header.names[place] if place < len(header.names) else ""

@@ -7,7 +7,7 @@ import torch
 
 from h3.bench.baseline import their_dit, their_forward
 from h3.bench.full_size import RepeatedTensors, load_dit, our_forward
-from h3.bench.measure import relative_error, reset_peak
+from h3.bench.gpu_timing import relative_error, reset_peak
 from h3.bench.workloads import LONGEST, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from h3.bench.held_out import Case, each_case
+from h3.bench.held_out import HeldOutCase, each_case
 from h3.bench.toy.measure import Seen, measure
 from h3.bench.toy.scene import Plot
 from h3.checkpoint.model_configs import DEMO
@@ -35,7 +35,7 @@ def run(model: str = DEMO, steps: int | None = None) -> dict[str, Any]:
 
 
 def judge(model: str, steps: int | None, number: int) -> dict[str, Any]:
-    case = Case(number)
+    case = HeldOutCase(number)
     requests = {
         "words": case.text,
         "template": case.text.replace(expand=True),

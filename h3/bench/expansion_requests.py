@@ -10,19 +10,19 @@ from h3.request import Request, Sound, Video
 
 
 @dataclass(frozen=True)
-class Case:
+class ExpansionCase:
     request: Request
     said: tuple[str, ...]
     shown: tuple[str, ...]
 
 
-def cases() -> list[Case]:
+def cases() -> list[ExpansionCase]:
     picture = Image.radial_gradient("L").convert("RGB")
     sound = Sound(0.2 * np.sin(np.arange(96_000) * 0.09), 32_000)
     video = Video(np.repeat(np.asarray(picture)[None], 72, axis=0), sound=sound)
 
-    def case(prompt: str, *said: str, shown: tuple[str, ...] = (), **fields: Any) -> Case:
-        return Case(Request(prompt=prompt, short_edge=256, reference_short_edge=256, **fields), said, shown)
+    def case(prompt: str, *said: str, shown: tuple[str, ...] = (), **fields: Any) -> ExpansionCase:
+        return ExpansionCase(Request(prompt=prompt, short_edge=256, reference_short_edge=256, **fields), said, shown)
 
     return [
         case("a red fox trotting through fresh snow at dawn"),

@@ -14,8 +14,8 @@ import torch
 
 from h3.bench.full_size import FullSize
 from h3.bench.seeded import SeededTensors
-from h3.checkpoint.checkpoint import open_files
 from h3.checkpoint.model_configs import DitConfig, ModelConfigs, Part
+from h3.checkpoint.opening import open_files
 from h3.checkpoint.wanted import Shapes
 from h3.config.settings import Settings
 from h3.models.dit import names

@@ -22,7 +22,7 @@ CANVAS = Size(160, 96)
 _LOOKS = frozenset({"shape", "colour"})
 
 
-class Case:
+class HeldOutCase:
     """One plot, asked for in each way. A request with a picture leaves the shape's looks to it."""
 
     def __init__(self, number: int) -> None:

@@ -20,10 +20,10 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import build_attention_mask_from_topk
 from transformers.models.minimax_m3_vl.modeling_minimax_m3_vl import MiniMaxM3VLAttention
 
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.kernels.msa import fused, plain
-from h3.kernels.msa.cache import LayerCache, Sparsity
-from h3.m3.replay import Replay
+from h3.kernels.msa.kv_cache import LayerCache, Sparsity
+from h3.m3.step_graph import Replay
 
 LAYERS_BY_LENGTH = {8192: 64, 32768: 32, 131072: 16, 1048576: 8}
 HEADS, GROUPS, DIM, VERIFY_ROWS = 64, 4, 128, 4

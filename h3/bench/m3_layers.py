@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import LlamaConfig, MiniMaxM3VLConfig
 
-from h3.bench.measure import relative_error, seconds
+from h3.bench.gpu_timing import relative_error, seconds
 from h3.m3.decoder import Decoder
 from h3.m3.draft import Draft, tensor_shapes
 from h3.m3.loading import M3

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from h3.bench.demo import marks
-from h3.bench.held_out import Case, each_case
+from h3.bench.held_out import HeldOutCase, each_case
 from h3.bench.quality_meter import MeteredPipeline
 from h3.bench.toy.measure import measure
 from h3.checkpoint.model_configs import DEMO
@@ -55,7 +55,7 @@ def run(model: str = DEMO) -> dict[str, Any]:
 
 
 def compare(model: str, number: int) -> dict[str, dict[str, float]]:
-    case, pipeline, rows = Case(number), _pipeline(model), {}
+    case, pipeline, rows = HeldOutCase(number), _pipeline(model), {}
     with tempfile.TemporaryDirectory() as folder:
         trials = run_trials(pipeline, case.text, settings := variants(), Path(folder))
         for name in settings:

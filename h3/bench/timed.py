@@ -17,7 +17,7 @@ from torch.profiler import ProfilerActivity, profile
 from h3.attention import Attention
 from h3.bench.baseline import their_dit, their_forward
 from h3.bench.full_size import Forward, attention_for, load_dit, our_forward
-from h3.bench.measure import peak_gib, relative_error, reset_peak, seconds
+from h3.bench.gpu_timing import peak_gib, relative_error, reset_peak, seconds
 from h3.bench.workloads import Workload
 from h3.checkpoint.model_configs import DitConfig
 from h3.checkpoint.tensors import Tensors

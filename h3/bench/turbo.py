@@ -9,7 +9,7 @@ import torch
 from h3.bench.baseline import their_decoder
 from h3.bench.full_files import write_turbo
 from h3.bench.full_size import FullSize, RepeatedTensors, open_in_host_memory
-from h3.bench.measure import reset_peak, seconds
+from h3.bench.gpu_timing import reset_peak, seconds
 from h3.bench.timed import time_diffusers
 from h3.bench.watched import watched_clip
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout

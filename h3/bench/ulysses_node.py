@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from h3.bench.full_size import FullSize, open_in_host_memory
-from h3.bench.ulysses import DEGREES, FORWARDS
+from h3.bench.ulysses_share import DEGREES, FORWARDS
 from h3.bench.workloads import TEXT_ROWS
 from h3.checkpoint.model_configs import ModelConfigs
 from h3.config.presets import load_settings

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from h3.checkpoint.headers import FLOATS, Entry, Header
+from h3.checkpoint.headers import FLOATS, FileHeader, TensorEntry
 from h3.checkpoint.naming import plain_name
 from h3.errors import CheckpointError
 
@@ -52,7 +52,7 @@ class Encoding:
 @dataclass(frozen=True)
 class Stored:
     encoding: Encoding
-    entries: Mapping[str, Entry]  # "values", and any of "scale", "global_scale" and "columns"
+    entries: Mapping[str, TensorEntry]  # "values", and any of "scale", "global_scale" and "columns"
 
     @property
     def nbytes(self) -> int:
@@ -64,7 +64,7 @@ def stays_packed(nbytes: int, values: int, item_bytes: int) -> bool:
     return nbytes < 0.9 * values * min(item_bytes, 2)
 
 
-def stored_weights(headers: Sequence[Header]) -> dict[str, Stored]:
+def stored_weights(headers: Sequence[FileHeader]) -> dict[str, Stored]:
     """By plain name. A format that we cannot read is refused by its own name."""
     entries = {plain_name(name): entry for header in headers for name, entry in header.entries.items()}
     entries.pop("scaled_fp8", None)  # an older ComfyUI's flag for the whole file
@@ -72,7 +72,7 @@ def stored_weights(headers: Sequence[Header]) -> dict[str, Stored]:
         if foreign := next((label for mark, label in _FOREIGN.items() if mark in name), None):
             raise CheckpointError(f"{entry.path} is {foreign} (it has {name}), which h3 cannot run.")
 
-    beside: dict[str, dict[str, Entry]] = {}
+    beside: dict[str, dict[str, TensorEntry]] = {}
     for name in list(entries):
         layer, _, suffix = name.rpartition(".")
         if suffix in _COMPANIONS and f"{layer}.weight" in entries:
@@ -87,7 +87,7 @@ def stored_weights(headers: Sequence[Header]) -> dict[str, Stored]:
     return weights
 
 
-def _encoding(name: str, own: dict[str, Entry], marker: dict[str, Any]) -> Encoding:
+def _encoding(name: str, own: dict[str, TensorEntry], marker: dict[str, Any]) -> Encoding:
     values, form = own["values"], marker.get("format")
     dtype, shape = values.dtype, values.shape
 
@@ -121,7 +121,7 @@ def _encoding(name: str, own: dict[str, Entry], marker: dict[str, Any]) -> Encod
     return Encoding("scaled", dtype, shape, group)
 
 
-def _listed_markers(header: Header) -> dict[str, dict[str, Any]]:
+def _listed_markers(header: FileHeader) -> dict[str, dict[str, Any]]:
     """ComfyUI also accepts all the layers' markers in one entry of the metadata."""
     layers = _json(header.metadata.get("_quantization_metadata", "{}"), header).get("layers", {})
     return {
@@ -130,7 +130,7 @@ def _listed_markers(header: Header) -> dict[str, dict[str, Any]]:
     }
 
 
-def _json(text: str | bytes, source: Entry | Header) -> dict[str, Any]:
+def _json(text: str | bytes, source: TensorEntry | FileHeader) -> dict[str, Any]:
     try:
         return dict(json.loads(text))
     except (ValueError, TypeError):

@@ -22,7 +22,7 @@ _NOT_WEIGHTS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class TensorEntry:
     """Where one tensor lies."""
 
     path: Path
@@ -38,14 +38,14 @@ class Entry:
 
 
 @dataclass(frozen=True, eq=False)
-class Header:
+class FileHeader:
     path: Path
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, TensorEntry]
     metadata: Mapping[str, str]
     gguf: bool = False
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> FileHeader:
     try:
         if not path.is_file():
             raise CheckpointError(f"{path} is missing. h3 reads safetensors and GGUF files only.")
@@ -56,7 +56,7 @@ def read_header(path: Path) -> Header:
 
 
 @lru_cache(maxsize=512)  # a form asks for a plan at every keystroke
-def _read(path: Path, size: int, changed: int) -> Header:
+def _read(path: Path, size: int, changed: int) -> FileHeader:
     with path.open("rb") as file:
         start = file.read(32)
     try:
@@ -71,7 +71,7 @@ def _read(path: Path, size: int, changed: int) -> Header:
     return header
 
 
-def _safetensors(path: Path, size: int) -> Header:
+def _safetensors(path: Path, size: int) -> FileHeader:
     # The library does not give offsets, and maps the file as writable: Linux refuses that for a file beyond its RAM.
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
@@ -83,11 +83,11 @@ def _safetensors(path: Path, size: int) -> Header:
         (begin, end), dtype, shape = field["data_offsets"], field["dtype"], tuple(field["shape"])
         if begin < 0 or (dtype in ITEM_BYTES and end - begin != math.prod(shape) * ITEM_BYTES[dtype]):
             raise ValueError(f"{name} has the wrong length for its shape.")
-        entries[name] = Entry(path, dtype, shape, 8 + length + begin, end - begin)
-    return Header(path, entries, metadata)
+        entries[name] = TensorEntry(path, dtype, shape, 8 + length + begin, end - begin)
+    return FileHeader(path, entries, metadata)
 
 
-def _gguf(path: Path) -> Header:
+def _gguf(path: Path) -> FileHeader:
     from gguf import GGUFReader
 
     reader, entries = GGUFReader(path), {}
@@ -95,5 +95,7 @@ def _gguf(path: Path) -> Header:
         # ComfyUI's converter reshapes a tensor whose rows are not whole blocks, and notes its true shape.
         noted = reader.get_field(f"comfy.gguf.orig_shape.{tensor.name}")
         shape = tuple(map(int, noted.contents() if noted else reversed(tensor.shape)))
-        entries[tensor.name] = Entry(path, tensor.tensor_type.name, shape, int(tensor.data_offset), int(tensor.n_bytes))
-    return Header(path, entries, {}, gguf=True)
+        entries[tensor.name] = TensorEntry(
+            path, tensor.tensor_type.name, shape, int(tensor.data_offset), int(tensor.n_bytes)
+        )
+    return FileHeader(path, entries, {}, gguf=True)

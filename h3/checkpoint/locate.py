@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from h3.checkpoint.catalogue import Fused
-from h3.checkpoint.headers import Entry, read_header
+from h3.checkpoint.headers import TensorEntry, read_header
 from h3.checkpoint.model_configs import DITS, ModelConfigs, Part, original_variant, single_files
 from h3.checkpoint.naming import TIME_TABLE, Holds, is_original, part_held, plain_name
+from h3.checkpoint.tensor_catalogue import Fused
 from h3.checkpoint.wanted import Wanted
-from h3.config.files import QkvOrder, Variant
+from h3.config.file_settings import QkvOrder, Variant
 from h3.config.presets import known_files
 from h3.errors import CheckpointError, one_line
 
@@ -20,7 +20,7 @@ _LABELS = {"transformer": "FL2VA DiT", "transformer_ref": "Ref2VA DiT", "vae": "
 
 
 @dataclass(frozen=True)
-class Source:
+class PartFiles:
     path: Path  # a file, or a folder of shards
     repo: str | None = None  # the Hub id from which missing shards come
 
@@ -31,7 +31,7 @@ class Source:
     def present(self) -> bool:
         return any(path.exists() for path in self.paths())
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, TensorEntry]:
         """By plain name. Shards that are missing are left out."""
         headers = [read_header(path) for path in self.paths() if path.exists()]
         return {plain_name(name): entry for header in headers for name, entry in header.entries.items()}
@@ -43,9 +43,9 @@ class Source:
         return table.shape if table else None
 
 
-def locate(configs: ModelConfigs, part: Part) -> Source:
+def locate(configs: ModelConfigs, part: Part) -> PartFiles:
     """A file that the user named, else the model's own folder for the part, else a single file among its others."""
-    named = [Source(Path(path)) for path in configs.files.weights]
+    named = [PartFiles(Path(path)) for path in configs.files.weights]
     named = [source for source in named if _is(part, source, _named_part(source), configs.files.variant)]
     if len(named) > 1:
         raise CheckpointError(f"{named[0].path} and {named[1].path} are both the {label(part)}. Name one.")
@@ -53,11 +53,11 @@ def locate(configs: ModelConfigs, part: Part) -> Source:
         return named[0]
     if configs.store:
         return _search(configs.store, part, configs.files.variant) or _absent(configs.store, part)
-    own = Source(configs.folder / configs.subfolder(part), configs.repo)
+    own = PartFiles(configs.folder / configs.subfolder(part), configs.repo)
     if configs.repo or (configs.diffusers_layout and own.present):
         return own
     for variant, folder in configs.originals.items():
-        source = Source(folder / _ORIGINAL_FOLDERS.get(part, "transformer"))
+        source = PartFiles(folder / _ORIGINAL_FOLDERS.get(part, "transformer"))
         if DITS.get(part, variant) == variant and source.present:
             return source
     expected = configs.diffusers_layout and own.path.is_dir()
@@ -66,11 +66,11 @@ def locate(configs: ModelConfigs, part: Part) -> Source:
 
 def unused_dits(configs: ModelConfigs, part: Part) -> list[Path]:
     """The DiTs that the user named, if none of them is the variant `part`."""
-    dits = [source for source in map(Source, map(Path, configs.files.weights)) if _named_part(source) == "dit"]
+    dits = [source for source in map(PartFiles, map(Path, configs.files.weights)) if _named_part(source) == "dit"]
     return [] if any(_is(part, dit, "dit", configs.files.variant) for dit in dits) else [dit.path for dit in dits]
 
 
-def fused_order(configs: ModelConfigs, part: Part, source: Source) -> Fused:
+def fused_order(configs: ModelConfigs, part: Part, source: PartFiles) -> Fused:
     if part == "vae":  # interleaved everywhere, in ComfyUI's files too
         return Fused("interleaved", configs.part("vae").get("decoder_num_attention_heads", 32))
     if part not in DITS or source.repo or not is_original(source.entries()):
@@ -109,7 +109,7 @@ def shard_paths(folder: Path, wanted: Wanted | None = None) -> list[Path]:
     return sorted({folder / Path(file).name for file in files.values()})
 
 
-def _named_part(source: Source) -> Holds:
+def _named_part(source: PartFiles) -> Holds:
     if not source.present:
         read_header(source.path if not source.path.is_dir() else source.paths()[0])  # raises, and says why
     names = source.entries()
@@ -122,7 +122,7 @@ def _named_part(source: Source) -> Holds:
     raise CheckpointError(f"{source.path} is not MiniMax-H3's DiT, its text encoder or one of its VAEs.")
 
 
-def _is(part: Part, source: Source, holds: Holds | None, setting: Variant | None) -> bool:
+def _is(part: Part, source: PartFiles, holds: Holds | None, setting: Variant | None) -> bool:
     if holds != "dit" or part not in DITS:
         return holds == part
     if not (variant := _variant(source) or setting):
@@ -133,7 +133,7 @@ def _is(part: Part, source: Source, holds: Holds | None, setting: Variant | None
     return variant == DITS[part]
 
 
-def _variant(source: Source) -> Variant | None:
+def _variant(source: PartFiles) -> Variant | None:
     path = source.path
     if path.is_dir() and (variant := original_variant(path.parent) or DITS.get(path.name)):  # type: ignore[call-overload]
         return variant
@@ -141,9 +141,9 @@ def _variant(source: Source) -> Variant | None:
     return said[0] if len(said) == 1 else None
 
 
-def _search(store: Path, part: Part, setting: Variant | None) -> Source | None:
+def _search(store: Path, part: Part, setting: Variant | None) -> PartFiles | None:
     """A published file before any other, and of several the most precise. Between unknown files we do not choose."""
-    sources = [Source(path) for path in single_files(store) if not re.search(r"-\d{5}-of-\d{5}\.", path.name)]
+    sources = [PartFiles(path) for path in single_files(store) if not re.search(r"-\d{5}-of-\d{5}\.", path.name)]
     holds: Holds = "dit" if part in DITS else part  # type: ignore[assignment]
     published = [source for source in sources if _published(source.path).get("holds") == holds]
     if fitting := [source for source in published if _is(part, source, holds, setting)]:
@@ -163,7 +163,7 @@ def _search(store: Path, part: Part, setting: Variant | None) -> Source | None:
     return None
 
 
-def _held(source: Source) -> Holds | None:
+def _held(source: PartFiles) -> Holds | None:
     """Other models' files lie in the same folders, and their faults are not our concern."""
     try:
         names = source.entries()
@@ -174,12 +174,12 @@ def _held(source: Source) -> Holds | None:
     return None if holds == "text_encoder" and not any("deepstack" in name for name in names) else holds
 
 
-def _absent(folder: Path, part: Part) -> Source:
+def _absent(folder: Path, part: Part) -> PartFiles:
     use = {"transformer": ", which text and keyframes need", "transformer_ref": ", which references need"}.get(part, "")
     raise CheckpointError(f"{folder} has no {label(part)}{use}. Add it, or name its file with --weights.")
 
 
-def _known_order(source: Source) -> QkvOrder | None:
+def _known_order(source: PartFiles) -> QkvOrder | None:
     if source.path.is_dir():
         untouched = all(entry.dtype in ("BF16", "F32") for entry in source.entries().values())
         return "interleaved" if untouched and original_variant(source.path.parent) else None

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from h3.checkpoint.headers import Entry
+from h3.checkpoint.headers import TensorEntry
 from h3.errors import CheckpointError
 
 _DTYPES = {
@@ -28,7 +28,7 @@ class Mapper:
     def __init__(self) -> None:
         self._maps: WeakValueDictionary[Path, mmap.mmap] = WeakValueDictionary()
 
-    def __call__(self, entry: Entry) -> Tensor:
+    def __call__(self, entry: TensorEntry) -> Tensor:
         """Read-only. GGUF's quantised types come as flat bytes."""
         try:
             if (mapped := self._maps.get(entry.path)) is None:

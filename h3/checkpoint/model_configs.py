@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from h3.config import original
-from h3.config.files import RELEASED, FileSettings, Variant
+from h3.config.file_settings import RELEASED, FileSettings, Variant
 from h3.core.geometry import Geometry
 from h3.core.paths import typed_path
 from h3.errors import CheckpointError, one_line
@@ -22,7 +22,7 @@ DEMO = "demo"
 Part = Literal["transformer", "transformer_ref", "text_encoder", "vae", "audio_vae"]
 
 DITS: dict[Part, Variant] = {"transformer": "fl2va", "transformer_ref": "ref2va"}
-_DEMO_FOLDER = Path(__file__).parent / "demo"
+_DEMO_FOLDER = Path(__file__).parents[1] / "demo"
 _DIT_FOLDERS = ("diffusion_models", "unet", *DITS)
 # The repository also holds the original packaging; a variant's weights are fetched when a job needs them.
 _SMALL_FILES = [

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from h3.config.files import QkvOrder
+from h3.config.file_settings import QkvOrder
 
 Holds = Literal["dit", "text_encoder", "vae", "audio_vae"]
 

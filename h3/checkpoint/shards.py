@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from h3.checkpoint.catalogue import Fused, catalogue
 from h3.checkpoint.mapping import Mapper
 from h3.checkpoint.packed import Packed, Weight
+from h3.checkpoint.tensor_catalogue import Fused, catalogue
 from h3.checkpoint.wanted import Wanted
 
 

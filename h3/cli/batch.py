@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from h3.checkpoint.model_configs import RELEASED
+from h3.cli.flags import Config, Device, Model, ModelFlags, Preset, model_flags
 from h3.cli.generate import Backend, Gpus
-from h3.cli.options import Config, Device, Model, ModelFlags, Preset, model_flags
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings
@@ -71,7 +71,7 @@ def _work(
     jobs: Path, folder: Path, defaults: dict[str, Any], model: str, settings: Settings, check: bool, world: "World"
 ) -> int:
     """The number of jobs that failed."""
-    from h3.batch.run import Batch
+    from h3.batch.runner import Batch
     from h3.pipeline import Pipeline
 
     with world.everyone.job():

@@ -11,24 +11,25 @@ from typer import Argument, Option
 
 from h3.errors import InputError
 
-NAMES = (
-    "forward",
-    "long",
-    "decode",
-    "accuracy",
-    "clip",
-    "memory",
-    "streaming",
-    "turbo",
-    "attention",
-    "ulysses",
-    "ulysses-node",
-    "m3",
-    "expansion",
-    "serve",
-    "demo",
-    "quality",
-)
+# Each benchmark's module in h3.bench.
+NAMES = {
+    "forward": "forward_speed",
+    "long": "long",
+    "decode": "decode_speed",
+    "accuracy": "accuracy",
+    "clip": "clip_time",
+    "memory": "memory_budgets",
+    "streaming": "streaming_cost",
+    "turbo": "turbo",
+    "attention": "attention_speed",
+    "ulysses": "ulysses_share",
+    "ulysses-node": "ulysses_node",
+    "m3": "m3",
+    "expansion": "expansion_validity",
+    "serve": "serve_load",
+    "demo": "demo",
+    "quality": "quality",
+}
 _CPU_TOO = ("expansion", "serve", "demo")
 
 
@@ -45,7 +46,7 @@ def bench(
     if not torch.cuda.is_available() and name not in _CPU_TOO:
         raise InputError(f"The {name} benchmark needs a CUDA GPU.")
     with torch.no_grad(), redirect_stdout(sys.stderr):
-        figures = import_module(f"h3.bench.{name.replace('-', '_')}").run()
+        figures = import_module(f"h3.bench.{NAMES[name]}").run()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
     report = {"benchmark": name, "device": device, "torch": str(torch.__version__), **figures}
     print(json.dumps(report, indent=2) if as_json else "\n".join(_outline(report)))

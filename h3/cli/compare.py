@@ -12,7 +12,7 @@ from rich.text import Text
 from typer import Option
 
 from h3.checkpoint.model_configs import RELEASED
-from h3.cli.options import Config, Device, Model, ModelFlags, RequestFlags, model_flags, request_flags
+from h3.cli.flags import Config, Device, Model, ModelFlags, RequestFlags, model_flags, request_flags
 from h3.cli.progress import show_progress
 from h3.config.presets import load_settings
 from h3.config.settings import Settings

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from h3.checkpoint.model_configs import RELEASED
-from h3.cli.options import Config, Device, ModelFlags, Preset, RequestFlags, model_flags, request_flags
+from h3.cli.flags import Config, Device, ModelFlags, Preset, RequestFlags, model_flags, request_flags
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings

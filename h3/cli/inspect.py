@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from h3.checkpoint.model_configs import RELEASED
-from h3.cli.options import Config, Model, ModelFlags, Preset, RequestFlags, model_flags, request_flags
+from h3.cli.flags import Config, Model, ModelFlags, Preset, RequestFlags, model_flags, request_flags
 from h3.config.presets import load_settings
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from h3.checkpoint.model_configs import RELEASED, offline_geometry
-from h3.cli.options import Config, Model, RequestFlags, read_text, request_flags
+from h3.cli.flags import Config, Model, RequestFlags, read_text, request_flags
 from h3.cli.progress import show_progress
 from h3.config.presets import load_settings
 from h3.errors import InputError

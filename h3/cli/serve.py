@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from h3.checkpoint.model_configs import RELEASED
-from h3.cli.options import Config, Device, Model, ModelFlags, Preset, model_flags
+from h3.cli.flags import Config, Device, Model, ModelFlags, Preset, model_flags
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
-from h3.serve.options import ServeOptions
+from h3.serve.serve_options import ServeOptions
 
 _USUAL = ServeOptions()
 

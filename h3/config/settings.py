@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from h3.config.attention import AttentionSettings
-from h3.config.expansion import ExpansionSettings
-from h3.config.files import FileSettings
-from h3.config.memory import MemorySettings
-from h3.config.parallel import ParallelSettings
+from h3.config.attention_settings import AttentionSettings
+from h3.config.expansion_settings import ExpansionSettings
+from h3.config.file_settings import FileSettings
+from h3.config.memory_settings import MemorySettings
+from h3.config.parallel_settings import ParallelSettings
 from h3.core.checked import Checked
 
 

@@ -12,10 +12,10 @@ from concurrent.futures import wait
 from typing import Any
 from urllib.parse import urlsplit
 
-from h3.config.expansion import ExpansionSettings
+from h3.config.expansion_settings import ExpansionSettings
 from h3.errors import H3Error, InputError
 from h3.expansion.chat import Message, Picture, Reply, thinking_switches
-from h3.expansion.refusals import KEY_VARIABLE, Refusal, find_refusal
+from h3.expansion.endpoint_refusals import KEY_VARIABLE, EndpointRefusal, find_refusal
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Endpoint:
             "extra_body": thinking_fields(settings),
         }
 
-    def _exchange(self, body: dict[str, Any], pulse: Callable[[], None]) -> Reply | Refusal:
+    def _exchange(self, body: dict[str, Any], pulse: Callable[[], None]) -> Reply | EndpointRefusal:
         from anyio.from_thread import start_blocking_portal
 
         key, deadline = self._key(), time.monotonic() + self._settings.timeout
@@ -93,12 +93,14 @@ class Endpoint:
                 while not wait([call], POLL).done:
                     pulse()
                     if time.monotonic() > deadline:
-                        return Refusal(f"no reply in {self._settings.timeout:g} s. Raise the expansion timeout.")
+                        return EndpointRefusal(
+                            f"no reply in {self._settings.timeout:g} s. Raise the expansion timeout."
+                        )
                 return call.result()
             finally:
                 call.cancel()
 
-    async def _post(self, body: dict[str, Any], key: str) -> Reply | Refusal:
+    async def _post(self, body: dict[str, Any], key: str) -> Reply | EndpointRefusal:
         import openai
 
         # A redirect would take the user's words and pictures to an address that they did not choose.
@@ -118,20 +120,22 @@ class Endpoint:
                 response = error.response
             except openai.APIConnectionError as error:
                 cause = str(error.__cause__ or "") or "the connection was lost"
-                return Refusal(f"cannot reach it ({cause.replace(key, '***') if key else cause}).", passing=True)
+                return EndpointRefusal(
+                    f"cannot reach it ({cause.replace(key, '***') if key else cause}).", passing=True
+                )
         refusal = find_refusal(response.status_code, response.text, response.headers.get("retry-after"), key)
         return refusal or self._read(response.text)
 
-    def _read(self, text: str) -> Reply | Refusal:
+    def _read(self, text: str) -> Reply | EndpointRefusal:
         try:
             choice = json.loads(text)["choices"][0]
             content = choice["message"].get("content") or ""  # null when thinking took every token
             if isinstance(content, list):
                 content = "".join(part.get("text", "") for part in content)
         except (ValueError, LookupError, TypeError, AttributeError):
-            return Refusal("the reply is not a chat completion. Check the url, which usually ends in /v1.")
+            return EndpointRefusal("the reply is not a chat completion. Check the url, which usually ends in /v1.")
         if choice.get("finish_reason") == "content_filter":
-            return Refusal("the service's moderation withheld the reply.")
+            return EndpointRefusal("the service's moderation withheld the reply.")
         return Reply(str(content), choice.get("finish_reason") != "length", self._sees)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from h3.config.expansion import ExpansionSettings
+from h3.config.expansion_settings import ExpansionSettings
 from h3.errors import InputError
 from h3.events import Monitor
 from h3.expansion import instructions

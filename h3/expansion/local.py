@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from h3.config.expansion import ExpansionSettings
+from h3.config.expansion_settings import ExpansionSettings
 from h3.core.paths import typed_path
 from h3.errors import CheckpointError, InputError
 from h3.expansion.chat import Message, Reply, thinking_switches

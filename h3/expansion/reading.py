@@ -5,7 +5,7 @@ from collections import Counter
 
 from h3.expansion.brief import Brief
 from h3.expansion.locks import Locks
-from h3.expansion.script import USES, Entry, Script, Take
+from h3.expansion.script import USES, Script, ScriptEntry, ScriptTake
 from h3.prompt import format as f
 
 _TIME = r"(?:(?P<minutes>\d\d?):(?=\d\d))?(?P<seconds>\d{1,3}(?:\.\d+)?)"
@@ -40,7 +40,7 @@ def until_last_line(answer: str) -> str | None:
 
 def read_script(answer: str, brief: Brief) -> Script:
     locks, references = Locks(brief.quotes), brief.mode == "ref2va"
-    fields, takes, entries = dict[str, str](), list[Take](), list[Entry]()
+    fields, takes, entries = dict[str, str](), list[ScriptTake](), list[ScriptEntry]()
     answer = re.sub(r"(?m)^```\w*\s*$", "", answer)
     answer = until_last_line(answer) or answer
     keys = list(_KEY.finditer(answer))
@@ -52,7 +52,7 @@ def read_script(answer: str, brief: Brief) -> Script:
             entries.append(_entry(key["kind"].title(), int(key["number"]), locks.name(_tidy(text, brief))))
         elif text and not key["kind"]:
             start = int(key["minutes"] or 0) * 60 + float(key["seconds"]) if key["seconds"] else None
-            takes.append(Take(locks.fill(text, lambda prose: _tidy(prose, brief)), start))
+            takes.append(ScriptTake(locks.fill(text, lambda prose: _tidy(prose, brief)), start))
 
     wanted = ["STYLE", "SOUND", "MUSIC", *(["SUMMARY"] if references else [])]
     problems = [f"The {name}: line is missing." for name in wanted if not fields.get(name)]
@@ -81,7 +81,7 @@ def _tidy(prose: str, brief: Brief) -> str:
     return f.LOOSE_SPEAKER.sub(speakers, f.SHOT.sub(r"Shot \1", prose))
 
 
-def _entry(kind: str, number: int, text: str) -> Entry:
+def _entry(kind: str, number: int, text: str) -> ScriptEntry:
     label = f"<{kind} {number}>"
     uses = _USES.get(kind, ())
     marker, use, prose = "reference" if kind == "Audio" else "fully_preserved", "guide", []
@@ -96,10 +96,10 @@ def _entry(kind: str, number: int, text: str) -> Entry:
     what = re.sub(rf"^(?:{label} )?is ", "", prose[0]) if prose else ""
     what = re.sub(r"^(?:The|An?) ", lambda article: article[0].lower(), what)
     reason = "; ".join(prose[1:]) or "it is used as its definition says"
-    return Entry(label, what, marker, f.SPEAKER.sub("", reason), use)
+    return ScriptEntry(label, what, marker, f.SPEAKER.sub("", reason), use)
 
 
-def _reference_problems(entries: list[Entry], takes: list[Take], brief: Brief) -> list[str]:
+def _reference_problems(entries: list[ScriptEntry], takes: list[ScriptTake], brief: Brief) -> list[str]:
     problems = [f"Say what {entry.label} is." for entry in entries if not entry.what]
     counts = Counter(entry.label for entry in entries)
     problems += [f"{label} has more than one line." for label, count in counts.items() if count > 1]

@@ -20,7 +20,7 @@ _TRANSITION = re.compile(r"(?i)the (?:camera|shot) (?:cuts|transitions|changes|s
 
 
 @dataclass(frozen=True)
-class Take:
+class ScriptTake:
     """One shot's prose."""
 
     text: str
@@ -28,7 +28,7 @@ class Take:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ScriptEntry:
     """A Ref2VA label with a definition of its own."""
 
     label: str
@@ -40,12 +40,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class Script:
-    takes: tuple[Take, ...]
+    takes: tuple[ScriptTake, ...]
     sound: str
     music: str
     style: str = ""
     summary: str = ""
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[ScriptEntry, ...] = ()
 
 
 def compose(script: Script, brief: Brief) -> str:
@@ -87,7 +87,7 @@ def _sound(text: str) -> str:
     return "N/A" if re.fullmatch(r"(?i)(?:n/?a|none|no music)\W*", text) else _sentence(text)
 
 
-def _starts(takes: tuple[Take, ...], seconds: float) -> list[float]:
+def _starts(takes: tuple[ScriptTake, ...], seconds: float) -> list[float]:
     """The wished-for times if they are all usable, else equal shots."""
     wished = [0.0, *(take.start or 0.0 for take in takes[1:])]
     if all(later - earlier >= SHORTEST_CUT for earlier, later in pairwise([*wished, seconds])):
@@ -113,7 +113,7 @@ def _anchored(texts: list[str], mode: f.Mode) -> list[str]:
     return texts
 
 
-def _task(entry: Entry) -> str:
+def _task(entry: ScriptEntry) -> str:
     if entry.label.startswith("<Audio"):
         return "audio reuse" if entry.marker.endswith("copy") else "audio reference"
     return USES[entry.use]
@@ -133,7 +133,7 @@ def _summary(script: Script) -> str:
     return f"[{' + '.join(task for task in f.TASK_TYPES if task in tasks)}] {text}"
 
 
-def _retention(entry: Entry, texts: list[str]) -> str:
+def _retention(entry: ScriptEntry, texts: list[str]) -> str:
     shots = [f"[Shot {number}]" for number, text in enumerate(texts, 1) if entry.label in text] or ["[Shot 1]"]
     if entry.label.startswith("<Audio"):
         scope = ""

@@ -3,7 +3,7 @@
 import re
 
 from h3.expansion.brief import Brief
-from h3.expansion.script import Entry, Script, Take, capitalised, compose
+from h3.expansion.script import Script, ScriptEntry, ScriptTake, capitalised, compose
 from h3.inputs.types import Item
 from h3.prompt import format as f
 from h3.prompt.cues import SPEECH_VERBS
@@ -34,13 +34,13 @@ def template(brief: Brief) -> str:
         prose = _with_speaker(prose, [quote.spoken for quote in brief.quotes].index(True))
     written = (quote.written for quote in brief.quotes)
     takes = [
-        Take(re.sub(_QUOTE, lambda _: next(written), _clean(take.text, brief)), take.start)
+        ScriptTake(re.sub(_QUOTE, lambda _: next(written), _clean(take.text, brief)), take.start)
         for take in _takes(prose, brief.most_shots)
     ]
     entries = _entries(brief.inputs.items) if brief.mode == "ref2va" else ()
     labels = ", ".join(entry.label for entry in entries)
     if entries:
-        takes[0] = Take(f"The shot draws on {labels}. {capitalised(takes[0].text)}")
+        takes[0] = ScriptTake(f"The shot draws on {labels}. {capitalised(takes[0].text)}")
     clauses = re.split(r"[.!?;,\n。！？；，\0]", prose)
     music = [_clean(clause, brief) for clause in clauses if _MUSIC.search(clause) and not _NEGATION.search(clause)]
     script = Script(
@@ -62,17 +62,17 @@ def _with_speaker(prose: str, index: int) -> str:
     return prose if f.SPEAKER.search(prose) else f"{prose[:position]} (S1) {prose[position:]}"
 
 
-def _takes(prose: str, most: int) -> list[Take]:
+def _takes(prose: str, most: int) -> list[ScriptTake]:
     """The shots that the user numbered, or else one."""
     marks = list(_SHOT.finditer(prose))
     ends = [*(mark.start() for mark in marks[1:]), len(prose)]
     takes = [
-        Take(prose[mark.end() : end], int(mark[1]) * 60 + float(mark[2]) if mark[1] else None)
+        ScriptTake(prose[mark.end() : end], int(mark[1]) * 60 + float(mark[2]) if mark[1] else None)
         for mark, end in zip(marks, ends, strict=False)
     ]
     if not 1 <= len(takes) <= most:
-        return [Take(prose)]
-    return [Take(f"{prose[: marks[0].start()]} {takes[0].text}"), *takes[1:]]
+        return [ScriptTake(prose)]
+    return [ScriptTake(f"{prose[: marks[0].start()]} {takes[0].text}"), *takes[1:]]
 
 
 def _clean(prose: str, brief: Brief) -> str:
@@ -96,18 +96,18 @@ def _label(mention: re.Match[str], brief: Brief) -> str:
     return labels[number - 1] if 1 <= number <= len(labels) else mention[0]
 
 
-def _entries(items: tuple[Item, ...]) -> tuple[Entry, ...]:
+def _entries(items: tuple[Item, ...]) -> tuple[ScriptEntry, ...]:
     """Without reading the request, every file can only be taken as a guide."""
     pictures = [item.visual_label for item in items if item.role == "picture"]
     entries = [
-        Entry(f"<Subject {number}>", f"the main subject of {label}", "fully_preserved", "its appearance is kept")
+        ScriptEntry(f"<Subject {number}>", f"the main subject of {label}", "fully_preserved", "its appearance is kept")
         for number, label in enumerate(pictures, 1)
     ]
     for item in items:
         if item.role == "video" and item.visual_label:
             what, reason = "the guide for subjects, motion and camera", "it is followed, with the changes described"
-            entries.append(Entry(item.visual_label, what, "partially_preserved", reason))
+            entries.append(ScriptEntry(item.visual_label, what, "partially_preserved", reason))
         if item.audio_label:
             what = f"the sound track of {item.visual_label}" if item.visual_label else "the guide for voice and sound"
-            entries.append(Entry(item.audio_label, what, "reference", "its timbre and character are followed"))
+            entries.append(ScriptEntry(item.audio_label, what, "reference", "its timbre and character are followed"))
     return tuple(entries)

@@ -11,13 +11,13 @@ from h3.core.geometry import FPS, Geometry, Size
 from h3.errors import InputError
 from h3.inputs.canvas import checked_aspect
 from h3.inputs.notes import Notes
-from h3.inputs.rows import encoded_frames, picture_rows, shortest_video
-from h3.inputs.sources import ReadSound, Source, open_source
+from h3.inputs.reference_readers import ReadSound, ReferenceReader, open_source
+from h3.inputs.row_counts import encoded_frames, picture_rows, shortest_video
 from h3.inputs.types import Item
 from h3.media.files import Warn
 from h3.media.shape import stretch
 from h3.media.sound import audio_fault
-from h3.media.video import Shot, resample
+from h3.media.video import TimedFrame, resample
 from h3.request import MAX_SECONDS, Request
 
 MOST = {"picture": 9, "video": 3, "sound": 3}
@@ -58,7 +58,7 @@ def prepare_references(request: Request, geometry: Geometry, canvas: Size, frame
     return items
 
 
-def _check_counts(sources: list[Source]) -> None:
+def _check_counts(sources: list[ReferenceReader]) -> None:
     roles = [source.role for source in sources]
     for role, most in MOST.items():
         if (count := sum(found == role for found in roles)) > most:
@@ -95,7 +95,7 @@ def _note_enlarged(sizes: list[Size], geometry: Geometry, canvas: Size, notes: N
         )
 
 
-def _video(shots: Iterator[Shot], start: float, limit: int, geometry: Geometry, warn: Warn) -> np.ndarray:
+def _video(shots: Iterator[TimedFrame], start: float, limit: int, geometry: Geometry, warn: Warn) -> np.ndarray:
     frames, more = resample(shots, limit, lambda aspect: geometry.canvas(checked_aspect(aspect)), warn)
     count, least = len(frames), shortest_video(geometry)
     if not count:
@@ -115,7 +115,7 @@ def _video(shots: Iterator[Shot], start: float, limit: int, geometry: Geometry, 
     return frames
 
 
-def _sound(read: ReadSound, source: Source, frames: int, rate: int, warn: Warn) -> np.ndarray | None:
+def _sound(read: ReadSound, source: ReferenceReader, frames: int, rate: int, warn: Warn) -> np.ndarray | None:
     limit, is_track = int(frames / FPS * rate), source.role == "video"
     samples = read(frames / FPS + 0.25, rate)  # a little more, to learn whether it goes on
     count, what = samples.shape[1], "its sound track" if is_track else "the sound"

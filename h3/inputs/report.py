@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from h3.core.geometry import FPS, Geometry
-from h3.inputs.rows import encoded_frames, latent_rows, prompt_rows, text_rows
+from h3.inputs.row_counts import encoded_frames, latent_rows, prompt_rows, text_rows
 from h3.inputs.types import Inputs, Item
 from h3.media import Mp4Writer, replacing
 from h3.request import Request

@@ -1,1 +1,1 @@
-"""Triton kernels, each beside its plain torch twin."""
+"""Triton kernels, each beside its plain torch version."""

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from h3.errors import InputError, NonFiniteError
-from h3.kernels.msa.cache import DECODE_ROWS
+from h3.kernels.msa.kv_cache import DECODE_ROWS
 from h3.m3.draft import Draft, tapped_layers
 from h3.m3.loading import load
 from h3.m3.sampling import Sampler
-from h3.m3.target import Target
+from h3.m3.target import TargetModel
 
 PREFILL_ROWS = 4096
 
@@ -31,7 +31,7 @@ class Decoder:
     def __init__(self, model: Any, draft: Draft | None = None, *, context: int) -> None:
         self.context, self.draft = context, draft
         taps = tapped_layers(model.config.text_config.num_hidden_layers) if draft else []
-        self.target = Target(model, context=context, rows=1 + draft.tokens if draft else 1, taps=taps)
+        self.target = TargetModel(model, context=context, rows=1 + draft.tokens if draft else 1, taps=taps)
         ends = model.generation_config.eos_token_id
         ends = model.config.text_config.eos_token_id if ends is None else ends
         self.end_tokens = set(ends) if isinstance(ends, list) else {ends}

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from h3.kernels.msa.cache import LayerCache
+from h3.kernels.msa.kv_cache import LayerCache
 from h3.m3.layers import kernels_for, rotation
-from h3.m3.replay import Replay
+from h3.m3.step_graph import Replay
 
 
 def tapped_layers(layers: int) -> list[int]:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from h3.kernels.msa import plain
-from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
+from h3.kernels.msa.kv_cache import DECODE_ROWS, LayerCache, Sparsity
 
 
 def kernels_for(device: torch.device) -> ModuleType:
@@ -30,7 +30,7 @@ def gain(norm: Any) -> Tensor:
     return 1 + norm.weight.float()
 
 
-class Layer:
+class M3Layer:
     def __init__(self, module: Any, config: Any, context: int) -> None:
         attention, indexer = module.self_attn, module.self_attn.indexer
         self.config, self.mlp, self.output = config, module.mlp, attention.o_proj.weight

@@ -18,7 +18,7 @@ from transformers.utils import cached_file
 
 from h3.errors import CheckpointError, InputError
 from h3.m3.draft import Draft, tensor_shapes
-from h3.m3.placement import device_map, free_memory
+from h3.m3.layer_spread import device_map, free_memory
 from h3.m3.support import check_draft, check_target
 
 log = logging.getLogger(__name__)

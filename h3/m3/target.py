@@ -9,14 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from h3.errors import InputError
-from h3.m3.layers import Layer, gain, kernels_for, rotation
-from h3.m3.replay import Replay
+from h3.m3.layers import M3Layer, gain, kernels_for, rotation
+from h3.m3.step_graph import Replay
 
 
 class Stage:
     """Consecutive layers on one device. `taps` are those whose input the draft reads."""
 
-    def __init__(self, layers: dict[int, Layer], taps: Sequence[int], frequencies: Tensor, dummy: Tensor) -> None:
+    def __init__(self, layers: dict[int, M3Layer], taps: Sequence[int], frequencies: Tensor, dummy: Tensor) -> None:
         self.layers, self.taps = layers, taps
         self.device = next(iter(layers.values())).device
         self.frequencies = frequencies.to(self.device, torch.float32)
@@ -35,7 +35,7 @@ class Stage:
         return x, *tapped
 
 
-class Target:
+class TargetModel:
     """The model with its caches. A decode step always has `rows` rows; `taps` is in rising order."""
 
     def __init__(self, model: Any, *, context: int, rows: int, taps: Sequence[int] = ()) -> None:
@@ -43,7 +43,7 @@ class Target:
         text = model.model.language_model
         self.embedding, self.head = text.embed_tokens.weight, model.lm_head.weight
         self.final_gain = gain(text.norm).to(self.head.device)
-        layers = [Layer(module, self.config, context) for module in text.layers]
+        layers = [M3Layer(module, self.config, context) for module in text.layers]
         self.stages = [
             Stage(dict(run), taps, text.rotary_emb.inv_freq, self.embedding[:rows])
             for _, run in groupby(enumerate(layers), key=lambda numbered: numbered[1].device)

@@ -17,10 +17,10 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 
 from h3.core.geometry import FPS
 from h3.errors import InputError
+from h3.media.container_streams import decode, sound_stream, video_stream
 from h3.media.files import blame, open_container
 from h3.media.output import replacing
 from h3.media.sound import read_sound
-from h3.media.streams import decode, sound_stream, video_stream
 
 _RECORD_VERSION = 1
 _QUEUED_CHUNKS = 4

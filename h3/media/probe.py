@@ -8,9 +8,9 @@ from typing import Literal
 import av
 
 from h3.errors import InputError
+from h3.media.container_streams import decode, sound_stream, video_stream
 from h3.media.files import DAMAGED, open_container
 from h3.media.picture import is_animation, open_picture
-from h3.media.streams import decode, sound_stream, video_stream
 
 IN_STEP = 0.1  # seconds; streams that start closer than this differ only by an encoder's lead-in
 

@@ -9,9 +9,9 @@ import av
 import numpy as np
 
 from h3.errors import InputError
+from h3.media.container_streams import decode, sound_stream
 from h3.media.files import Warn, open_container
 from h3.media.probe import IN_STEP
-from h3.media.streams import decode, sound_stream
 
 RATES = range(1_000, 768_001)
 MAX_CHANNELS = 64

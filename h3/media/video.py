@@ -18,11 +18,11 @@ from PIL import Image
 from h3.core.geometry import FPS, Size
 from h3.errors import InputError
 from h3.media.colour import frame_rgb
+from h3.media.container_streams import decode, video_stream
 from h3.media.files import DAMAGED, Warn, open_container
 from h3.media.picture import animation_frames, open_picture
 from h3.media.probe import IN_STEP
 from h3.media.shape import SIDEWAYS, cover, display_turn, stretch
-from h3.media.streams import decode, video_stream
 
 _WORKERS = 4  # each holds a few copies of one frame at full size
 
@@ -30,7 +30,7 @@ Timed = tuple[Fraction, Fraction, VideoFrame]
 
 
 @dataclass(frozen=True)
-class Shot:
+class TimedFrame:
     """One source frame. It is only converted if the 24 fps grid lands on it."""
 
     start: float  # in 24ths of a second
@@ -39,24 +39,26 @@ class Shot:
     render: Callable[[int], Image.Image]  # takes the short side that is enough
 
 
-def array_shots(frames: np.ndarray, fps: float) -> Iterator[Shot]:
+def array_shots(frames: np.ndarray, fps: float) -> Iterator[TimedFrame]:
     step, aspect = FPS / fps, frames.shape[2] / frames.shape[1]
     for index, frame in enumerate(frames):
-        yield Shot(index * step, (index + 1) * step, aspect, partial(lambda array, _: Image.fromarray(array), frame))
+        yield TimedFrame(
+            index * step, (index + 1) * step, aspect, partial(lambda array, _: Image.fromarray(array), frame)
+        )
 
 
-def animation_shots(path: Path, start: float, warn: Warn) -> Iterator[Shot]:
+def animation_shots(path: Path, start: float, warn: Warn) -> Iterator[TimedFrame]:
     with open_picture(path) as image:
         if image is None:
             raise InputError(f"{DAMAGED}.")
         clock = -1000 * start
         for delay, picture in animation_frames(image, warn):
             span = clock * FPS / 1000, (clock + delay) * FPS / 1000
-            yield Shot(*span, picture.width / picture.height, partial(lambda ready, _: ready, picture))
+            yield TimedFrame(*span, picture.width / picture.height, partial(lambda ready, _: ready, picture))
             clock += delay
 
 
-def video_shots(path: Path, origin: Fraction, start: float, warn: Warn) -> Iterator[Shot]:
+def video_shots(path: Path, origin: Fraction, start: float, warn: Warn) -> Iterator[TimedFrame]:
     """From `start` seconds after `origin` on the file's clock."""
     with open_container(path) as container:
         stream = video_stream(container)
@@ -83,11 +85,11 @@ def video_shots(path: Path, origin: Fraction, start: float, warn: Warn) -> Itera
             aspect = frame.width * pixel / frame.height
             if turn in SIDEWAYS:
                 aspect = frame.height / (frame.width * pixel)
-            yield Shot(position(time), position(time + duration), aspect, partial(render, frame))
+            yield TimedFrame(position(time), position(time + duration), aspect, partial(render, frame))
 
 
 def resample(
-    shots: Iterable[Shot], limit: int, size_for: Callable[[float], Size], warn: Warn
+    shots: Iterable[TimedFrame], limit: int, size_for: Callable[[float], Size], warn: Warn
 ) -> tuple[np.ndarray, bool]:
     """At most `limit` frames, uint8 (T, H, W, 3) in the size for the first shot's aspect, and whether more follow."""
     spans = _spans(shots, warn)
@@ -97,7 +99,7 @@ def resample(
     size = size_for(aspect)
     frames = np.empty((limit, size.height, size.width, 3), np.uint8)  # pages that stay unused cost nothing
 
-    def fill(shot: Shot, begin: int, end: int) -> None:
+    def fill(shot: TimedFrame, begin: int, end: int) -> None:
         same_shape = math.isclose(shot.aspect, aspect, rel_tol=0.02)
         if not same_shape:
             warn("its shape changes part-way; later frames were cropped to the first one's.")
@@ -118,7 +120,7 @@ def resample(
     return frames[:end], end > limit
 
 
-def _spans(shots: Iterable[Shot], warn: Warn) -> Iterator[tuple[Shot, int, int]]:
+def _spans(shots: Iterable[TimedFrame], warn: Warn) -> Iterator[tuple[TimedFrame, int, int]]:
     """Each shot that is seen, with its range of output frames. Rounds as FFmpeg's fps filter and diffusers do."""
     held, filled = None, 0
     for shot in shots:

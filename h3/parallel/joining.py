@@ -23,7 +23,7 @@ _WAIT = timedelta(days=30)  # for a download, or another replica's clips. The wa
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankPlace:
     rank: int
     ranks: int
     local_rank: int  # on this host
@@ -43,64 +43,64 @@ def join(ulysses: int | None = None, *, device: DeviceName = None, silence: floa
     """
     if not under_torchrun():
         world = World()
-        world.device = check_seat(Seat(0, 1, 0, 1), ulysses, device)
+        world.device = check_place(RankPlace(0, 1, 0, 1), ulysses, device)
         yield world
         return
     store, rank, ranks = next(dist.rendezvous("env://", timeout=PATIENCE))
-    seat = Seat(rank, ranks, int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    place = RankPlace(rank, ranks, int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     attempt = dist.PrefixStore(f"h3/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    with take_seat(attempt, seat, ulysses, device, silence) as world:
+    with take_place(attempt, place, ulysses, device, silence) as world:
         yield world
 
 
 @contextmanager
-def take_seat(
-    store: dist.Store, seat: Seat, ulysses: int | None, name: DeviceName, silence: float = SILENCE
+def take_place(
+    store: dist.Store, place: RankPlace, ulysses: int | None, name: DeviceName, silence: float = SILENCE
 ) -> Iterator[World]:
     # A connection of its own: one that is waiting for a key serves nobody else.
-    watchdog = Watchdog(store.clone(), seat.rank, seat.ranks, silence)
+    watchdog = Watchdog(store.clone(), place.rank, place.ranks, silence)
     try:
-        device = check_seat(seat, ulysses, name)
-        _connect(store, seat, device, shared=_is_one_gpu(name))
-        control, _ = dist.new_subgroups(ulysses or seat.ranks, timeout=_WAIT)
+        device = check_place(place, ulysses, name)
+        _connect(store, place, device, shared=_is_one_gpu(name))
+        control, _ = dist.new_subgroups(ulysses or place.ranks, timeout=_WAIT)
         data = control
         if device.type == "cuda":
-            data, _ = dist.new_subgroups(ulysses or seat.ranks, timeout=PATIENCE, backend="nccl")
+            data, _ = dist.new_subgroups(ulysses or place.ranks, timeout=PATIENCE, backend="nccl")
         everyone = Ranks(store, dist.group.WORLD, dist.group.WORLD, device)
         world = Ranks(store, control, data, device, everyone)
-        world.on_host = seat.local_ranks
+        world.on_host = place.local_ranks
         yield world
         dist.barrier()
     except BaseException as error:
-        watchdog.report(describe(error, seat.rank))
+        watchdog.report(describe(error, place.rank))
         raise
     watchdog.stop()
     dist.barrier()  # the store may live in a rank, which must outlast every watchdog
     dist.destroy_process_group()
 
 
-def check_seat(seat: Seat, ulysses: int | None, name: DeviceName) -> torch.device:
+def check_place(place: RankPlace, ulysses: int | None, name: DeviceName) -> torch.device:
     """The rank's device: a GPU of its own, unless `name` is the CPU or one numbered GPU for all to share."""
-    if ulysses is not None and (ulysses < 1 or seat.ranks % ulysses):
-        raise InputError(f"The Ulysses degree must divide the number of ranks, {seat.ranks}, and {ulysses} does not.")
+    if ulysses is not None and (ulysses < 1 or place.ranks % ulysses):
+        raise InputError(f"The Ulysses degree must divide the number of ranks, {place.ranks}, and {ulysses} does not.")
     device = choose_device(name)
     if device.type == "cpu" or _is_one_gpu(name):
         return device
-    if seat.local_ranks > (count := torch.cuda.device_count()):
-        raise InputError(f"{seat.local_ranks} ranks on this host need as many GPUs, and torch sees {count}.")
-    return torch.device("cuda", seat.local_rank)
+    if place.local_ranks > (count := torch.cuda.device_count()):
+        raise InputError(f"{place.local_ranks} ranks on this host need as many GPUs, and torch sees {count}.")
+    return torch.device("cuda", place.local_rank)
 
 
 def _is_one_gpu(name: DeviceName) -> bool:
     return name is not None and torch.device(name).index is not None
 
 
-def _connect(store: dist.Store, seat: Seat, device: torch.device, *, shared: bool) -> None:
-    if seat.local_ranks == seat.ranks and sys.platform == "linux":  # one host needs no port open to the network
+def _connect(store: dist.Store, place: RankPlace, device: torch.device, *, shared: bool) -> None:
+    if place.local_ranks == place.ranks and sys.platform == "linux":  # one host needs no port open to the network
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        if shared and seat.local_ranks > 1:  # NCCL refuses two ranks on one GPU unless they seem to be on two hosts
-            os.environ["NCCL_HOSTID"] = f"h3-rank-{seat.rank}"
-    dist.init_process_group("gloo", store=store, rank=seat.rank, world_size=seat.ranks, timeout=_WAIT)
+        if shared and place.local_ranks > 1:  # NCCL refuses two ranks on one GPU unless they seem to be on two hosts
+            os.environ["NCCL_HOSTID"] = f"h3-rank-{place.rank}"
+    dist.init_process_group("gloo", store=store, rank=place.rank, world_size=place.ranks, timeout=_WAIT)

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from h3.errors import H3Error, InputError
-from h3.parallel.joining import PATIENCE, DeviceName, Seat, check_seat, join, take_seat, under_torchrun
+from h3.parallel.joining import PATIENCE, DeviceName, RankPlace, check_place, join, take_place, under_torchrun
 from h3.parallel.ranks import RankError
 from h3.parallel.watchdog import first_cause
 from h3.parallel.world import World
@@ -32,17 +32,17 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
         raise InputError("torchrun has started the ranks already. Leave --gpus out.")
     if gpus == 1:
         return _run(join(ulysses, device=device), work)
-    if check_seat(Seat(0, gpus, 0, gpus), ulysses, device).type == "cpu" and device is None:
+    if check_place(RankPlace(0, gpus, 0, gpus), ulysses, device).type == "cpu" and device is None:
         raise InputError(f"--gpus {gpus} needs as many GPUs, and torch sees none. --device cpu runs the ranks there.")
 
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
     store = dist.TCPStore(_LOOPBACK, port, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach())
     threads = max(1, torch.get_num_threads() // gpus)
-    seats = [Seat(rank, gpus, rank, gpus) for rank in range(gpus)]
+    places = [RankPlace(rank, gpus, rank, gpus) for rank in range(gpus)]
     start = multiprocessing.get_context("spawn").Process
     others: list[BaseProcess] = [
-        start(target=_assist, args=(work, port, seat, ulysses, device, threads), daemon=True) for seat in seats[1:]
+        start(target=_assist, args=(work, port, place, ulysses, device, threads), daemon=True) for place in places[1:]
     ]
     for process in others:
         process.start()
@@ -51,7 +51,7 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
     torch.set_num_threads(threads)
     grace = 0
     try:
-        result, grace = _run(take_seat(store, seats[0], ulysses, device), work), _EXIT
+        result, grace = _run(take_place(store, places[0], ulysses, device), work), _EXIT
         return result
     except RankError as error:
         raise H3Error(first_cause(store, str(error))) from error
@@ -62,10 +62,10 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
         mourner.join(_EXIT)  # a thread that is inside the store when Python exits aborts the process
 
 
-def _run(seated: AbstractContextManager[World], work: Callable[[World], T]) -> T:
+def _run(joined: AbstractContextManager[World], work: Callable[[World], T]) -> T:
     """An H3Error is agreed among all ranks, so that they part in good order and it is reported once."""
     log = logging.getLogger("h3")
-    with seated as world:
+    with joined as world:
         if world.rank:
             log.setLevel(logging.ERROR)  # it would repeat the first rank
         try:
@@ -77,12 +77,12 @@ def _run(seated: AbstractContextManager[World], work: Callable[[World], T]) -> T
 
 
 def _assist(
-    work: Callable[[World], object], port: int, seat: Seat, ulysses: int | None, device: DeviceName, threads: int
+    work: Callable[[World], object], port: int, place: RankPlace, ulysses: int | None, device: DeviceName, threads: int
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and rank 0 acts on it
     torch.set_num_threads(threads)
     with suppress(H3Error):
-        _run(take_seat(dist.TCPStore(_LOOPBACK, port, timeout=PATIENCE), seat, ulysses, device), work)
+        _run(take_place(dist.TCPStore(_LOOPBACK, port, timeout=PATIENCE), place, ulysses, device), work)
 
 
 def _mourn(others: list[BaseProcess], store: dist.Store) -> None:

@@ -58,12 +58,12 @@ class Ranks(World):
 
     def share(self, value: T | None, source: int = 0) -> T:
         box: list[Any] = [value]
-        with self.lockstep():
+        with self.collectives():
             dist.broadcast_object_list(box, group=self._control, group_src=source)
         return box[0]
 
     @contextmanager
-    def lockstep(self) -> Iterator[None]:
+    def collectives(self) -> Iterator[None]:
         self.agree()
         with self._fatal():
             yield

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.cuda import Event
 
 from h3.attention import Attention
-from h3.config.parallel import ParallelSettings
-from h3.kernels.block import Kernels, Rope, Rows
+from h3.config.parallel_settings import ParallelSettings
+from h3.kernels.block import BlockKernels, Rope, Rows
 from h3.kernels.block.operands import FP8
+from h3.parallel.attention_graph import Replayed
 from h3.parallel.groups import head_groups, lay_out
-from h3.parallel.replay import Replayed
 from h3.parallel.world import World
 
 # Rows x heads on a rank. Above this a block is long enough to hide its launches, and graphs would hold over a GiB.
@@ -37,7 +37,7 @@ class Attend(Protocol):
 
 
 def plan_exchange(
-    attention: Attention, kernels: Kernels, world: World, settings: ParallelSettings, *, rows: int, heads: int
+    attention: Attention, kernels: BlockKernels, world: World, settings: ParallelSettings, *, rows: int, heads: int
 ) -> Attend:
     if world.size > 1:
         return Exchange(attention, kernels, world, settings, rows=rows, heads=heads)
@@ -60,7 +60,14 @@ class Exchange:
     """
 
     def __init__(
-        self, attention: Attention, kernels: Kernels, world: World, settings: ParallelSettings, *, rows: int, heads: int
+        self,
+        attention: Attention,
+        kernels: BlockKernels,
+        world: World,
+        settings: ParallelSettings,
+        *,
+        rows: int,
+        heads: int,
     ) -> None:
         counts = head_groups(heads, world.size, rows, settings.groups)
         self._kernels, self._world, self._rows = kernels, world, rows

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from h3.parallel.streams import Streams
+from h3.parallel.cuda_streams import Streams
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class World:
         return value  # type: ignore[return-value]
 
     @contextmanager
-    def lockstep(self) -> Iterator[None]:
+    def collectives(self) -> Iterator[None]:
         """`agree`, then a block that may use the collectives below. To raise in it strands the other ranks."""
         yield
 

@@ -13,12 +13,12 @@ from h3.errors import InputError
 from h3.inputs import Inputs, prepare_inputs
 from h3.models.dit.linear import check_fp8
 from h3.parallel.world import World
+from h3.planning.machine import Machine, host_available
 from h3.planning.needs import Needs
 from h3.planning.placement import CONTEXT, Placement, place
 from h3.planning.recipe import Recipe, settle
 from h3.planning.sizing import measure
 from h3.request import Request
-from h3.stages.allocator import this_machine
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,3 +80,12 @@ def plan_job(
     needs = replace(measure(recipe, inputs, configs, item=dtype.itemsize, gpus=world.size), on_host=world.on_host)
     placement = place(needs, this_machine(device), context=CONTEXT if device.type == "cuda" else 0)
     return Job(recipe, inputs, schedule, seed, needs, placement, (*inputs.warnings, *recipe.warnings, *notes))
+
+
+def this_machine(device: torch.device) -> Machine:
+    """What this process holds on the card counts as free, so that a second job gets the plan of the first."""
+    if device.type != "cuda":
+        return Machine(host_bytes=host_available(own=True))
+    ours = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) + CONTEXT
+    name, capability = torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)
+    return Machine(name, capability, ours, host_available(own=True))

@@ -11,8 +11,8 @@ from typing import Any
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry, Size
+from h3.models.offload.split import SLOTS
 
-SLOTS = 2  # streamed blocks on the device: one computes while the next arrives
 TILE, TILE_STEP = 256, 192  # the video VAE's, in pixels
 
 _UNPACKING = 200 << 20  # the float32 temporaries of one piece of a quantised weight

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from h3.checkpoint.locate import Source, label, locate, unused_dits
+from h3.checkpoint.locate import PartFiles, label, locate, unused_dits
 from h3.checkpoint.loras.choose import find_loras, find_published, lora_folders
 from h3.checkpoint.loras.known import Known, known_lora, known_loras
 from h3.checkpoint.loras.lora import Lora, read_lora
 from h3.checkpoint.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
-from h3.config.files import Variant
+from h3.config.file_settings import Variant
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.models.dit import names
@@ -23,7 +23,7 @@ class Recipe:
     request: Request  # with its LoRAs' whole paths, and the reference size that they want
     settings: Settings  # with the steps, shifts and turbo file that will be used
     part: Part  # which of the two DiTs
-    source: Source | None  # its files; None if its weights are random
+    source: PartFiles | None  # its files; None if its weights are random
     loras: tuple[tuple[Lora, float], ...]  # each with its scale
     missing: Known | None  # the preset's LoRA, if it has yet to be downloaded
     warnings: tuple[str, ...]
@@ -81,7 +81,7 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
     return Recipe(request.replace(**changes), settled, part, source, loras, missing, tuple(warnings))
 
 
-def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: Source | None) -> Lora:
+def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: PartFiles | None) -> Lora:
     """Read a LoRA's header, and see that it suits this DiT, pruned or not."""
     config = configs.dit(part)
     lora = read_lora(path, names.wanted(config).shapes, config.num_attention_heads, DITS[part])
@@ -99,7 +99,7 @@ def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: Source |
     return lora
 
 
-def _takes_adaln(configs: ModelConfigs, source: Source | None) -> bool:
+def _takes_adaln(configs: ModelConfigs, source: PartFiles | None) -> bool:
     return bool(configs.files.time_embedder) or source is None or source.time_table is None
 
 

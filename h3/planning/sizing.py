@@ -2,10 +2,10 @@
 
 import math
 
-from h3.checkpoint.catalogue import catalogue
 from h3.checkpoint.encodings import stays_packed
 from h3.checkpoint.locate import fused_order, locate
 from h3.checkpoint.model_configs import DitConfig, ModelConfigs
+from h3.checkpoint.tensor_catalogue import catalogue
 from h3.inputs import Inputs, describe
 from h3.models.dit import names
 from h3.planning.needs import Needs, Weights

@@ -1,6 +1,6 @@
 """Runs the rules over a prompt. A finding is named after the function that made it."""
 
-from h3.prompt import advice, references, structure
+from h3.prompt import advice, reference_rules, structure
 from h3.prompt.findings import Context, Finding, Severity
 from h3.prompt.parse import parse
 
@@ -11,8 +11,8 @@ def check(text: str, context: Context | None = None) -> list[Finding]:
     document = parse(text, context.mode)
     errors, warnings = list(structure.RULES), list(advice.RULES)
     if document.mode == "ref2va":
-        errors += references.ERRORS
-        warnings += references.WARNINGS
+        errors += reference_rules.ERRORS
+        warnings += reference_rules.WARNINGS
     if not document.timeline.text:  # every other rule would only repeat that
         errors, warnings = [structure.sections, structure.empty_section], []
 

@@ -10,11 +10,11 @@ from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Re
 from h3.core.geometry import FPS
 from h3.errors import InputError
 from h3.request import MAX_REFERENCES
+from h3.serve.body_dialects import from_form, from_json, read_wish
 from h3.serve.clips import KINDS
-from h3.serve.dialects import from_form, from_json, read_wish
-from h3.serve.jobs import Job
-from h3.serve.refusals import NotFound
+from h3.serve.http_refusals import NotFound
 from h3.serve.service import Service
+from h3.serve.stored_job import StoredJob
 from h3.serve.uploads import chunks
 
 _STATUS = {"running": "in_progress", "cancelled": "failed"}  # pollers stop only at completed or failed
@@ -51,7 +51,7 @@ def api_routes(service: Service) -> APIRouter:
 
     @router.post("/v1/videos")
     async def create(request: Request) -> dict[str, Any]:
-        def submit(body: Any) -> Job:
+        def submit(body: Any) -> StoredJob:
             wish = read_wish(from_json(body) if isinstance(body, bytes) else from_form(body, service), service)
             return service.submit(wish.fields, wish.preset, wish.overrides, takes=wish.takes)[0]
 
@@ -115,7 +115,7 @@ def api_routes(service: Service) -> APIRouter:
     return router
 
 
-def _video(job: Job, service: Service, request: Request) -> dict[str, Any]:
+def _video(job: StoredJob, service: Service, request: Request) -> dict[str, Any]:
     order, live, done = job.order, service.supervisor.live, job.done
     share = live.share if live and (live.job_id, live.take) == (job.id, len(done)) else 0
     error = {"failed": job.error, "cancelled": "The job was cancelled."}.get(job.state)

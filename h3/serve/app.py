@@ -17,11 +17,11 @@ from starlette.types import ASGIApp
 
 from h3.errors import H3Error, InputError
 from h3.serve.api import api_routes
-from h3.serve.fence import Fence
+from h3.serve.gradio_limits import GradioLimits
 from h3.serve.guard import Guard
+from h3.serve.http_refusals import error_reply, refuse
 from h3.serve.login import login_routes
-from h3.serve.options import ServeOptions
-from h3.serve.refusals import error_reply, refuse
+from h3.serve.serve_options import ServeOptions
 from h3.serve.service import Service
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def build_api(service: Service, **more: Any) -> FastAPI:
 
 
 def guarded(app: FastAPI, options: ServeOptions) -> ASGIApp:
-    return Guard(Fence(app), options)
+    return Guard(GradioLimits(app), options)
 
 
 def run(options: ServeOptions) -> None:

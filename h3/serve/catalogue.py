@@ -12,7 +12,7 @@ from h3.errors import InputError
 from h3.planning.recipe import MAX_LORAS
 from h3.record import request_json
 from h3.request import MAX_REFERENCES, Request
-from h3.serve.options import ServeOptions
+from h3.serve.serve_options import ServeOptions
 from h3.serve.uploads import Uploads
 
 KEYFRAMES = ("first_frame", "last_frame")

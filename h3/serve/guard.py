@@ -9,8 +9,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from h3.serve.options import ServeOptions, is_loopback
-from h3.serve.refusals import Forbidden, Refusal, TooLarge, Unauthorized, refuse
+from h3.serve.http_refusals import Forbidden, HttpRefusal, TooLarge, Unauthorized, refuse
+from h3.serve.serve_options import ServeOptions, is_loopback
 
 COOKIE = "h3_session"
 
@@ -71,7 +71,7 @@ class Guard:
             if int(request.headers.get("content-length", 0)) > limit:
                 raise too_large
             await self._app(scope, counted, stamped)
-        except Refusal as refusal:
+        except HttpRefusal as refusal:
             to_login = isinstance(refusal, Unauthorized) and scope["path"] == "/"
             if not started:
                 await (RedirectResponse("login", 303) if to_login else refuse(refusal))(scope, receive, stamped)

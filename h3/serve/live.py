@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from h3.events import Progress
-from h3.serve.ranks import Message
+from h3.serve.worker_group import Message
 
 _SHARES = {"denoise": (0.05, 0.9), "decode": (0.9, 0.99)}  # of a take's progress; the other stages come before
 

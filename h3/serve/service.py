@@ -12,12 +12,12 @@ from h3.errors import InputError
 from h3.events import Monitor
 from h3.expansion import Expander, Expansion
 from h3.serve.catalogue import Catalogue
+from h3.serve.client_uris import Sources
 from h3.serve.clips import Clips
-from h3.serve.jobs import Job, Order
-from h3.serve.options import ServeOptions
-from h3.serve.planner import Planner
-from h3.serve.sources import Sources
+from h3.serve.plan_cache import PlanCache
+from h3.serve.serve_options import ServeOptions
 from h3.serve.store import Store
+from h3.serve.stored_job import StoredJob, StoredOrder
 from h3.serve.supervisor import Supervisor
 from h3.serve.uploads import Uploads
 
@@ -39,7 +39,7 @@ class Service:
             self.uploads = Uploads(folder / "uploads", options.max_upload_bytes)
             self.sources = Sources(self.uploads, options)
             self.catalogue = Catalogue(options, self.uploads)
-            self.planner = Planner(self.catalogue, options)
+            self.planner = PlanCache(self.catalogue, options)
             self.clips, self.store = Clips(folder / "clips"), Store(folder / "jobs.sqlite")
             stack.callback(self.store.close)
             self.close = stack.pop_all().close
@@ -65,7 +65,7 @@ class Service:
         *,
         takes: int = 1,
         apart: bool = False,
-    ) -> list[Job]:
+    ) -> list[StoredJob]:
         """Check a request in full and queue it. With `apart` each take is a job, to be kept or deleted alone."""
         self.store.check_room(takes, self.options.max_queue)
         seed = secrets.randbits(32) if fields.get("seed") is None else fields["seed"]
@@ -76,8 +76,8 @@ class Service:
             raise InputError(plan.forecast.refusal)
         stored = self.catalogue.fields(request)
         jobs = [
-            Job(
-                Order(
+            StoredJob(
+                StoredOrder(
                     request=stored | {"seed": stored["seed"] + offset},
                     preset=preset or self.catalogue.preset,
                     overrides=overrides or {},

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from h3.errors import InputError
-from h3.serve.jobs import Job, Order, State, Take
-from h3.serve.refusals import NotFound, QueueFull
+from h3.serve.http_refusals import NotFound, QueueFull
+from h3.serve.stored_job import State, StoredJob, StoredOrder, Take
 
 FORMAT = 1
 MOST_INTERRUPTIONS = 3  # a job that was running at this many crashes may be their cause
@@ -54,7 +54,7 @@ class Store:
             self._reader.close()
             self._writer.close()
 
-    def add(self, jobs: Sequence[Job], limit: int) -> None:
+    def add(self, jobs: Sequence[StoredJob], limit: int) -> None:
         """All of them or none."""
         with self._writing() as db:
             self.check_room(sum(job.order.takes for job in jobs), limit)
@@ -67,7 +67,7 @@ class Store:
         if waiting + clips > limit:
             raise QueueFull(f"The queue holds {waiting} of at most {limit} clips, so {clips} more cannot be added now.")
 
-    def claim(self) -> Job | None:
+    def claim(self) -> StoredJob | None:
         """Mark the oldest queued job as running."""
         with self._writing() as db:
             oldest = "SELECT min(number) FROM jobs WHERE state = 'queued'"
@@ -103,7 +103,7 @@ class Store:
                 (cause, time.time(), MOST_INTERRUPTIONS),
             )
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str) -> StoredJob:
         if found := self._jobs("id = ? AND state != 'deleted'", job_id):
             return found[0]
         raise NotFound(f"There is no video {job_id!r:.80}.")
@@ -111,14 +111,14 @@ class Store:
     def state(self, job_id: str) -> str:
         return self._read("SELECT state FROM jobs WHERE id = ?", job_id)[0][0]
 
-    def active(self) -> list[Job]:
+    def active(self) -> list[StoredJob]:
         return self._jobs(f"{_ACTIVE} ORDER BY number")
 
-    def ended(self, limit: int) -> list[Job]:
+    def ended(self, limit: int) -> list[StoredJob]:
         """The last to end comes first."""
         return self._jobs("ended IS NOT NULL AND state != 'deleted' ORDER BY ended DESC LIMIT ?", limit)
 
-    def page(self, after: str | None, limit: int, *, newest_first: bool) -> list[Job]:
+    def page(self, after: str | None, limit: int, *, newest_first: bool) -> list[StoredJob]:
         beyond, order, edge = ("<", "DESC", 2**62) if newest_first else (">", "ASC", 0)
         if after is not None:
             if not (found := self._read("SELECT number FROM jobs WHERE id = ?", after)):
@@ -145,11 +145,11 @@ class Store:
         with self._read_lock:
             return self._reader.execute(query, values).fetchall()
 
-    def _jobs(self, where: str, *values: object) -> list[Job]:
+    def _jobs(self, where: str, *values: object) -> list[StoredJob]:
         return [_job(row) for row in self._read(f"SELECT {_COLUMNS} FROM jobs WHERE {where}", *values)]
 
 
-def _job(row: Any) -> Job:
+def _job(row: Any) -> StoredJob:
     wanted, job_id, state, created, ended, done, error = row
     takes = tuple(Take(**take) for take in json.loads(done))
-    return Job(Order(**json.loads(wanted)), job_id, state, created, ended, takes, error)
+    return StoredJob(StoredOrder(**json.loads(wanted)), job_id, state, created, ended, takes, error)

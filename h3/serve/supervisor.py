@@ -15,12 +15,12 @@ from h3.record import request_json
 from h3.request import Request
 from h3.serve.catalogue import Catalogue
 from h3.serve.clips import KINDS, Clips
-from h3.serve.jobs import Job, Take
 from h3.serve.live import Live
-from h3.serve.options import ServeOptions
-from h3.serve.ranks import Message, Ranks, RanksLost
+from h3.serve.serve_options import ServeOptions
 from h3.serve.store import Store
+from h3.serve.stored_job import StoredJob, Take
 from h3.serve.tasks import perform
+from h3.serve.worker_group import Message, RanksLost, WorkerGroup
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Supervisor:
     def _run(self, on_hopeless: Callable[[str], None]) -> None:
         pause = 0.0
         while not self._stopping.wait(pause):
-            ranks = Ranks(self._options.gpus)
+            ranks = WorkerGroup(self._options.gpus)
             try:
                 self._bring_up(ranks)
                 self._work(ranks)
@@ -91,7 +91,7 @@ class Supervisor:
             finally:
                 ranks.stop()
 
-    def _bring_up(self, ranks: Ranks) -> None:
+    def _bring_up(self, ranks: WorkerGroup) -> None:
         options, settings = self._options, self._catalogue.settings().model_dump(mode="json")
         ranks.start(_START_SECONDS, self._check_stop)
         start = {"do": "start", "model": options.model, "device": options.device, "settings": settings}
@@ -100,7 +100,7 @@ class Supervisor:
         self.health = Health(True, machine, first["memory"])
         log.info("The workers are ready: %s", machine)
 
-    def _work(self, ranks: Ranks) -> None:
+    def _work(self, ranks: WorkerGroup) -> None:
         self._store.requeue(crashed=True)  # a job whose end could not be written, as on a full disk
         while self._check_stop():
             ranks.receive()  # waits a tick, and raises if an idle rank has died
@@ -108,7 +108,7 @@ class Supervisor:
             if job := self._store.claim():
                 self._run_job(ranks, job)
 
-    def _run_errands(self, ranks: Ranks) -> None:
+    def _run_errands(self, ranks: WorkerGroup) -> None:
         while not self._errands.empty():
             task, answer = self._errands.get()
             if not answer.set_running_or_notify_cancel():
@@ -121,7 +121,7 @@ class Supervisor:
                 if isinstance(error, RanksLost):
                     raise
 
-    def _run_job(self, ranks: Ranks, job: Job) -> None:
+    def _run_job(self, ranks: WorkerGroup, job: StoredJob) -> None:
         try:
             if job.order.model != self._catalogue.model:
                 raise InputError(f"This was queued for {job.order.model}, and the server now runs another model.")
@@ -143,7 +143,7 @@ class Supervisor:
             self.live = None
             (self._clips.remove if self._store.state(job.id) == "deleted" else self._clips.tidy)(job.id)
 
-    def _make(self, ranks: Ranks, job: Job, take: int) -> Take:
+    def _make(self, ranks: WorkerGroup, job: StoredJob, take: int) -> Take:
         order, began = job.order, time.monotonic()
         pixels = order.width * order.height * order.frames
 

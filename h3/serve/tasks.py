@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from h3.errors import Cancelled, H3Error
-from h3.serve.ranks import Message, Ranks, RanksLost
+from h3.serve.worker_group import Message, RanksLost, WorkerGroup
 
 _SLOW_STEP = 10  # a step may take this many times the slowest before it ...
 _LEAST_PATIENCE = 120  # ... or this many seconds, which leaves room for a kernel to compile
@@ -35,7 +35,7 @@ class Patience:
 
 
 def perform(
-    ranks: Ranks, task: Message, *, stall: float, wanted: Callable[[], bool], on_news: Callable[[Message], None]
+    ranks: WorkerGroup, task: Message, *, stall: float, wanted: Callable[[], bool], on_news: Callable[[Message], None]
 ) -> list[Message]:
     """Each rank's result, in rank order. Raises RanksLost, or an H3Error after which the group can go on."""
     ranks.send(task)

@@ -13,8 +13,8 @@ from h3.errors import InputError
 from h3.media.files import blame
 from h3.media.picture import open_picture
 from h3.media.probe import probe
-from h3.serve.options import MAX_INPUT_PIXELS
-from h3.serve.refusals import TooLarge
+from h3.serve.http_refusals import TooLarge
+from h3.serve.serve_options import MAX_INPUT_PIXELS
 
 PREFIX = "upload:"
 UNUSED_SECONDS = 24 * 3600  # an upload that no job uses is kept this long

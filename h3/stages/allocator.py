@@ -5,17 +5,7 @@ import warnings
 
 import torch
 
-from h3.planning.machine import Machine, host_available
 from h3.planning.placement import CONTEXT, Placement
-
-
-def this_machine(device: torch.device) -> Machine:
-    """What this process holds on the card counts as free, so that a second job gets the plan of the first."""
-    if device.type != "cuda":
-        return Machine(host_bytes=host_available(own=True))
-    ours = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) + CONTEXT
-    name, capability = torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)
-    return Machine(name, capability, ours, host_available(own=True))
 
 
 class Allocator:

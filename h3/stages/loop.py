@@ -62,7 +62,7 @@ def denoise(
     )
     with monitor.stage("denoise", schedule.steps) as advance:
         for step in range(schedule.steps):
-            with world.lockstep():
+            with world.collectives():
                 video_velocity, audio_velocity = run.forward(video, audio, step)
             for name, velocity in (("picture", video_velocity), ("sound", audio_velocity)):
                 if not velocity.isfinite().all():

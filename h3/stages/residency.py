@@ -6,11 +6,11 @@ from functools import cached_property
 
 import torch
 
-from h3.checkpoint.checkpoint import Checkpoint, open_time_embedder
 from h3.checkpoint.hub import download_file
 from h3.checkpoint.locate import locate
 from h3.checkpoint.loras.adapters import Adapters
 from h3.checkpoint.model_configs import ModelConfigs, Part
+from h3.checkpoint.opening import Checkpoint, open_time_embedder
 from h3.checkpoint.tensors import Tensors, Wanted
 from h3.config.settings import Settings
 from h3.errors import InputError

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h3.attention import batched_attention, check_attention, plan_attention
-from h3.attention.base import Target
-from h3.attention.plan import choose_dense
+from h3.attention.base import AttentionTarget
+from h3.attention.choosing import choose_dense
 from h3.bench.attention_reference import masked_attention
-from h3.bench.measure import relative_error
-from h3.config.attention import AttentionSettings, SparseSettings
+from h3.bench.gpu_timing import relative_error
+from h3.config.attention_settings import AttentionSettings, SparseSettings
 from h3.core.layout import Kind, build_layout
 from h3.errors import InputError
 from tests.kernels.attention.cases import DEVICE, gaussian
@@ -68,11 +68,11 @@ def test_auto_is_exact_on_a_cpu_and_says_what_it_chose(head_dim, caplog):
     ],
 )
 def test_auto_goes_by_the_card(install, capability, bits, head_dim, dtype, name):
-    assert choose_dense(AttentionSettings(bits=bits), Target(head_dim, dtype, capability)).name == name
+    assert choose_dense(AttentionSettings(bits=bits), AttentionTarget(head_dim, dtype, capability)).name == name
 
 
 def test_blackwell_takes_cudnn_fp8_if_it_is_installed(install):
-    blackwell = Target(128, torch.bfloat16, (10, 0))
+    blackwell = AttentionTarget(128, torch.bfloat16, (10, 0))
     with pytest.raises(InputError, match="pip install nvidia-cudnn-frontend"):
         choose_dense(AttentionSettings(backend="cudnn-fp8", bits=8), blackwell)
     install("cudnn")
@@ -81,7 +81,7 @@ def test_blackwell_takes_cudnn_fp8_if_it_is_installed(install):
 
 def test_flash_takes_the_newest_package_that_runs_on_the_card(install):
     def flash(capability):
-        return choose_dense(AttentionSettings(backend="flash"), Target(128, torch.bfloat16, capability))
+        return choose_dense(AttentionSettings(backend="flash"), AttentionTarget(128, torch.bfloat16, capability))
 
     install("flash_attn", flash_attn_func=batched_attention)
     assert flash((9, 0)).name == "flash-attn 2"
@@ -99,9 +99,9 @@ def test_a_named_back_end_that_cannot_run_is_refused(backend):
     with pytest.raises(InputError, match=f"The {backend} attention back end needs an"):
         check_attention(settings, head_dim=128, dtype=torch.bfloat16, device=CPU)
     with pytest.raises(InputError, match="needs bfloat16, not float32"):
-        choose_dense(settings, Target(128, torch.float32, (9, 0)))
+        choose_dense(settings, AttentionTarget(128, torch.float32, (9, 0)))
     with pytest.raises(InputError, match="head size of 20"):
-        choose_dense(settings, Target(20, torch.bfloat16, (9, 0)))
+        choose_dense(settings, AttentionTarget(20, torch.bfloat16, (9, 0)))
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_head_groups_on_several_streams_give_the_same_bytes_without_a_sync(setti
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_flash_attention_2_gives_a_lone_head_the_same_bytes(install, device):
-    attend = choose_dense(AttentionSettings(backend="flash"), Target(128, torch.bfloat16, (8, 0))).attend
+    attend = choose_dense(AttentionSettings(backend="flash"), AttentionTarget(128, torch.bfloat16, (8, 0))).attend
     operands = gaussian(885 if device == "cuda" else 60, 28, 128, dtype=torch.bfloat16, device=device)
     whole = attend(*operands)
     assert relative_error(whole, masked_attention(*operands)) < 0.004

@@ -3,14 +3,14 @@ import torch
 
 from h3.attention.sparse import route, sparse_attention, video_blocks
 from h3.bench.attention_reference import masked_attention
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.bench.workloads import standard_layout
-from h3.config.attention import SparseSettings
+from h3.config.attention_settings import SparseSettings
 from h3.core.layout import Given, Kind, build_layout
 from h3.kernels.attention.blocks import count_blocks
 from tests.kernels.attention.cases import DEVICE, FAMILIES, ON_GPU, family_kernels, gaussian
 
-TWINS = family_kernels("torch")
+IN_TORCH = family_kernels("torch")
 ROWS = 4200 if ON_GPU else 600  # ten key blocks: the least budget is eight
 
 
@@ -47,13 +47,13 @@ def test_only_blocks_of_nothing_but_video_may_be_sparse(size):
 )
 def test_a_missing_or_wrong_mask_is_named(mask, error, cause):
     with pytest.raises(error, match=cause):
-        sparse_attention(*gaussian(100), mask, SparseSettings(), TWINS)
+        sparse_attention(*gaussian(100), mask, SparseSettings(), IN_TORCH)
 
 
 def test_operands_that_differ_are_refused():
     q, k, v = gaussian(100)
     with pytest.raises(ValueError, match="must be alike"):
-        sparse_attention(q, k[:99], v, mask_for(100, SparseSettings()), SparseSettings(), TWINS)
+        sparse_attention(q, k[:99], v, mask_for(100, SparseSettings()), SparseSettings(), IN_TORCH)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -62,7 +62,7 @@ def test_sparse_rows_keep_their_best_blocks_and_dense_rows_keep_all(family):
     q, k, v = gaussian(ROWS, 1)
     mask = mask_for(ROWS, settings)
     kept = route(q, k, mask, settings, kernels)
-    scores = TWINS.score(q, k, query_block=128, query_cells=4, key_cells=4)[0, 1:]
+    scores = IN_TORCH.score(q, k, query_block=128, query_cells=4, key_cells=4)[0, 1:]
     budget = settings.budget(count_blocks(ROWS))
     chosen = scores[kept.mask[0, 1:]].view(-1, budget).sort(descending=True).values
     torch.testing.assert_close(chosen, scores.topk(budget).values, rtol=0, atol=1e-4)
@@ -92,7 +92,7 @@ def test_a_diffuse_head_gets_a_larger_budget_than_a_sharp_one():
     settings, (q, k, _) = SparseSettings(sparsity=0.9, head_recall=0.7), gaussian(64 * 40)
     q[:, 0] += 2
     k[:192, 0] += 2
-    counts = route(q, k, mask_for(len(q), settings), settings, TWINS).counts
+    counts = route(q, k, mask_for(len(q), settings), settings, IN_TORCH).counts
     assert counts.tolist() == [[40] + [8] * 39, [40] + [32] * 39]  # 70% of 40 is 28
 
 

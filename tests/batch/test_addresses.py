@@ -7,7 +7,7 @@ import pytest
 
 from h3 import InputError
 from h3.batch.addresses import resolve
-from h3.batch.jobs import read_jobs
+from h3.batch.named_jobs import read_jobs
 
 
 class Handler(BaseHTTPRequestHandler):

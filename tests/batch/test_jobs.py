@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from h3 import InputError
 from h3.batch import jobfile
-from h3.batch.jobs import read_jobs
+from h3.batch.named_jobs import read_jobs
 
 FOX, CAT = 'A fox, in "snow"', "Un chat à Zürich"
 EXPECTED = [("a", FOX, 4.5, 7), ("b", CAT, 5, None)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import h3
-from h3.batch.run import Batch, Outcome
+from h3.batch.runner import Batch, Outcome
 from h3.media import Mp4Writer, read_clip
 from tests.batch.test_run import manifest, write
 from tests.parallel.ranks import DEADLINE, joined, on_ranks, processes

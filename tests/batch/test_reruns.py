@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import h3
-from h3.batch.run import Outcome
+from h3.batch.runner import Outcome
 from h3.cli import main
 from h3.media import Mp4Writer, read_record
 from h3.record import Record

@@ -9,7 +9,7 @@ import torch
 from filelock import FileLock
 
 import h3
-from h3.batch.run import Batch, Outcome
+from h3.batch.runner import Batch, Outcome
 from h3.cli import main
 from h3.config.presets import load_settings
 from h3.record import Record

@@ -10,7 +10,7 @@ import h3
 from h3.checkpoint.locate import fused_order, locate
 from h3.checkpoint.model_configs import find_model
 from h3.cli import main
-from h3.config.files import FileSettings
+from h3.config.file_settings import FileSettings
 from tests.support import packagings as write
 
 DIT = "diffusion_models/minimax_h3_fl2va_bf16.safetensors"

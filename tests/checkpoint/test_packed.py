@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import h3
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.checkpoint import packed
-from h3.checkpoint.catalogue import Fused
 from h3.checkpoint.encodings import GGUF_TYPES
 from h3.checkpoint.headers import read_header
 from h3.checkpoint.shards import Shards
+from h3.checkpoint.tensor_catalogue import Fused
 from h3.checkpoint.tensors import Wanted, upload
 from tests.support import packagings as write
 

@@ -59,13 +59,13 @@ def test_a_pruned_dit_gets_the_file_without_adaln(source, tmp_path):
 
 
 def test_a_named_turbo_file_brings_its_recipe_and_replaces_the_presets(source, tmp_path):
-    twin = loras.write_lora(loras.draw(source), tmp_path / FOUR.replace("_bf16", "_comfyui_bf16"), "comfy export")
+    converted = loras.write_lora(loras.draw(source), tmp_path / FOUR.replace("_bf16", "_comfyui_bf16"), "comfy export")
     for preset in ("exact", "turbo"):
-        found = recipe(source, preset, loras=twin)
+        found = recipe(source, preset, loras=converted)
         assert (len(found.loras), found.missing, found.settings.steps, found.settings.video_shift) == (1, None, 4, 6)
     held = recipe(source, "turbo4", {"files": {"loras": tmp_path}})
-    assert ([str(lora.path) for lora, _ in held.loras], held.missing) == ([twin], None)
-    assert "made for the other model" in recipe(source, "exact", loras=twin, references=picture(8, 8)).warnings[0]
+    assert ([str(lora.path) for lora, _ in held.loras], held.missing) == ([converted], None)
+    assert "made for the other model" in recipe(source, "exact", loras=converted, references=picture(8, 8)).warnings[0]
 
 
 def test_the_presets_file_is_downloaded_and_applied(source, tmp_path, monkeypatch):

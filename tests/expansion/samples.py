@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 import h3
-from h3.config.expansion import ExpansionSettings
+from h3.config.expansion_settings import ExpansionSettings
 from h3.events import Monitor
 from h3.expansion import Expander, prompt_context
 from h3.prompt import check

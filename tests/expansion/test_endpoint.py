@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from h3 import Cancelled, InputError
-from h3.config.expansion import ExpansionSettings
+from h3.config.expansion_settings import ExpansionSettings
 from h3.events import Monitor
 from h3.expansion import EndpointError
 from h3.expansion.endpoint import thinking_fields

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import h3
-from h3.config.expansion import ExpansionSettings
+from h3.config.expansion_settings import ExpansionSettings
 from h3.expansion.chat import Message, Picture
 from h3.expansion.local import LocalModel
 from h3.m3 import Decoder, Generation

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h3 import InputError
-from h3.bench.expansion import tally
 from h3.bench.expansion_requests import cases
-from h3.config.expansion import ExpansionSettings
+from h3.bench.expansion_validity import tally
+from h3.config.expansion_settings import ExpansionSettings
 from h3.expansion.brief import Brief
 from h3.expansion.template import template
 from h3.prompt import check, is_structured, parse

@@ -7,7 +7,7 @@ from PIL import Image
 from h3 import Request, Sound, Video
 from h3.core.geometry import Geometry
 from h3.inputs import Item, describe, prepare_inputs, write_inputs
-from h3.inputs.rows import text_rows
+from h3.inputs.row_counts import text_rows
 from h3.media import read_clip
 from tests.media.samples import SMALL, counted, counting, load, noise, tone
 

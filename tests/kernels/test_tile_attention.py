@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import rms_norm, scaled_dot_product_attention
 
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.kernels.tile_attention import tile_attention
 
 

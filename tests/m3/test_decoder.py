@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from h3.errors import Cancelled, InputError, NonFiniteError
-from h3.kernels.msa.cache import Sparsity
+from h3.kernels.msa.kv_cache import Sparsity
 from h3.m3 import Decoder, target
 from h3.m3.loading import load
 from h3.m3.sampling import Sampler

@@ -10,8 +10,8 @@ from transformers import AutoConfig, LlamaConfig, MiniMaxM3VLConfig
 
 from h3.errors import CheckpointError, InputError
 from h3.m3 import Decoder, is_m3
+from h3.m3.layer_spread import device_map
 from h3.m3.loading import M3
-from h3.m3.placement import device_map
 from tests.m3 import tiny
 
 

@@ -4,8 +4,8 @@ import torch
 import torch.distributed as dist
 
 from h3.attention import library
-from h3.attention.base import Target
-from h3.config.parallel import ParallelSettings
+from h3.attention.base import AttentionTarget
+from h3.config.parallel_settings import ParallelSettings
 from h3.kernels.block import Rope, choose_kernels
 from h3.parallel import World
 from h3.parallel.ranks import Ranks
@@ -20,7 +20,7 @@ SHAPES = [(61, 56), (5, 56), (23, 3)]
 def exchanged(world, groups, rows, heads):
     generator, own = torch.Generator().manual_seed(rows), world.shard(rows)
     qkv, gains, angles = (torch.randn(s, generator=generator) for s in [(rows, 3, heads, DIM), (2, DIM), (rows, 6)])
-    attention, kernels = library.sdpa(Target(DIM, torch.float32, (0, 0))), choose_kernels("torch", qkv.device)
+    attention, kernels = library.sdpa(AttentionTarget(DIM, torch.float32, (0, 0))), choose_kernels("torch", qkv.device)
     attend = plan_exchange(attention, kernels, world, ParallelSettings(groups=groups), rows=rows, heads=heads)
     return attend(Projected(qkv[own], gains, Rope.from_angles(angles[own], DIM), 1e-5), qkv.dtype, step=0, layer=0)
 

@@ -9,8 +9,8 @@ import torch
 import h3
 from h3.attention import plan_attention
 from h3.bench.workloads import reference_layout, standard_layout
-from h3.config.attention import AttentionSettings
-from h3.config.parallel import ParallelSettings
+from h3.config.attention_settings import AttentionSettings
+from h3.config.parallel_settings import ParallelSettings
 from h3.config.presets import load_settings
 from h3.core.geometry import Geometry, Size
 from h3.core.layout import Kind, build_layout

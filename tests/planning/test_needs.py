@@ -16,7 +16,7 @@ from h3.config.settings import Settings
 from h3.core.geometry import Geometry, Size
 from h3.core.layout import Kind, build_layout
 from h3.events import Monitor
-from h3.kernels.block import Kernels
+from h3.kernels.block import BlockKernels
 from h3.models.dit import names
 from h3.models.dit.load import Loader
 from h3.models.dit.model import Dit
@@ -60,8 +60,8 @@ class Peak(TorchDispatchMode):
         return out
 
 
-# Like the fused kernels, and unlike their twins, these allocate their results and nothing else.
-FUSED = Kernels(
+# Like the fused kernels, and unlike their torch versions, these allocate their results and nothing else.
+FUSED = BlockKernels(
     "torch",
     add_norm=lambda x, *rest: torch.zeros_like(x, dtype=rest[-1]),
     norm_rope=lambda *_, out: None,

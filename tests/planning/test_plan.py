@@ -9,13 +9,13 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from h3.placement import timings
 from hypothesis import given
 from hypothesis import strategies as st
 
 import h3
 from h3.checkpoint.model_configs import RELEASED, find_model
 from h3.config.presets import load_settings
+from h3.planning import timings
 from h3.planning.forecast import forecast_job
 from h3.planning.job import plan_job
 from h3.planning.machine import Machine

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h3.core.geometry import FPS, Geometry
-from h3.prompt import Context, Quote, advice, check, references, structure
+from h3.prompt import Context, Quote, advice, check, reference_rules, structure
 from tests.prompt.examples import BY_MODE, FL2VA, I2VA, L2VA, LABELS, REF2VA, SECONDS, T2VA
 
 CONTEXT = Context(seconds=SECONDS, labels=LABELS)
@@ -93,7 +93,7 @@ def test_one_fault_gives_its_rule_at_its_place(case):
 
 
 def test_every_rule_has_a_case():
-    every = (*structure.RULES, *advice.RULES, *references.ERRORS, *references.WARNINGS)
+    every = (*structure.RULES, *advice.RULES, *reference_rules.ERRORS, *reference_rules.WARNINGS)
     tested = {case[0] for case in ERRORS + WARNINGS} | {"quoted-words"}
     assert {rule.__name__.replace("_", "-") for rule in every} == tested
 

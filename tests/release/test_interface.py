@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from h3.moved import MOVED, new_name
 from tests.release import interface
 
 RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
@@ -52,3 +53,14 @@ def test_the_presets_and_benchmarks_keep_their_names():
 @pytest.mark.filterwarnings("ignore:Duplicate Operation ID")
 def test_the_routes_are_still_served(tmp_path):
     assert set(RELEASED["routes"]) <= set(interface.routes(tmp_path))
+
+
+@pytest.mark.parametrize("old", [*MOVED, "h3.dit.modulation", "h3.toy.measure", "h3.weights.loras.dialects"])
+def test_a_moved_module_is_the_same_module_under_its_old_name(old):
+    assert import_module(old) is import_module(new_name(old))
+    assert import_module(old).__name__ == new_name(old)
+
+
+def test_a_module_that_never_was_is_still_missing():
+    with pytest.raises(ModuleNotFoundError, match=r"h3\.dit\.absent"):
+        import_module("h3.dit.absent")

@@ -5,7 +5,7 @@ from starlette.testclient import TestClient
 
 from h3.media import Mp4Writer
 from h3.serve.app import build_api, guarded
-from h3.serve.options import ServeOptions
+from h3.serve.serve_options import ServeOptions
 from h3.serve.service import Service
 from tests.support.samples import frames, picture, stereo
 

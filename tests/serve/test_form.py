@@ -9,7 +9,7 @@ from PIL import Image
 from h3 import InputError, Request
 from h3.media import Mp4Writer
 from h3.record import Record, request_json, settings_json
-from h3.serve import planner
+from h3.serve import plan_cache
 from h3.serve.ui.examples import examples
 from h3.serve.ui.feed import _title
 from h3.serve.ui.form import MODES, Form
@@ -50,7 +50,7 @@ def test_the_review_shows_the_crop_that_the_model_gets(service):
 def test_typing_decodes_nothing_again(service, monkeypatch):
     form = Form("References", references=[file(service, "walk.mp4")], prompt="A")
     before, _ = review(service, form)
-    monkeypatch.setattr(planner, "prepare_inputs", None)
+    monkeypatch.setattr(plan_cache, "prepare_inputs", None)
     after, _ = review(service, replace(form, prompt="A much longer prompt", seed="4", preset="fastest"))
     assert after["inputs"] == before["inputs"]
     assert after["rows"] > before["rows"]

@@ -4,7 +4,7 @@ import pytest
 
 from h3 import InputError
 from h3.cli import main
-from h3.serve.options import ServeOptions
+from h3.serve.serve_options import ServeOptions
 from tests.serve.support import refusal
 
 KEY = "open sesame"

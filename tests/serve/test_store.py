@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 from h3 import InputError
-from h3.serve.jobs import Take
 from h3.serve.store import MOST_INTERRUPTIONS, Store
+from h3.serve.stored_job import Take
 
 # As the first release wrote it. Every later release must open this.
 FORMAT_1 = """

@@ -6,8 +6,8 @@ import time
 import psutil
 import pytest
 
-from h3.serve import ranks, tasks
-from h3.serve.ranks import RanksLost
+from h3.serve import tasks, worker_group
+from h3.serve.worker_group import RanksLost
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def broken_card(tmp_path, monkeypatch):
     """While this file exists, the rank fails to start."""
     flag = tmp_path / "broken"
     command = [sys.executable, "-m", "tests.serve.scripted_rank"]
-    monkeypatch.setattr(ranks, "_command", lambda size, address, folder: [*command, address, str(flag)])
+    monkeypatch.setattr(worker_group, "_command", lambda size, address, folder: [*command, address, str(flag)])
     return flag
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from h3.checkpoint.headers import Entry
+from h3.checkpoint.headers import TensorEntry
 from h3.checkpoint.loras.lora import Lora
 from h3.checkpoint.mapping import Mapper
 from h3.checkpoint.packed import pick
@@ -42,7 +42,7 @@ class Adapters:
     ) -> LowRank | None:
         """For `layers` stacked into one, each of `shape`. Several LoRAs lie side by side along the rank."""
         rows, columns = shape
-        starts: dict[tuple[int, Entry], int] = {}  # Q, K and V of a fused LoRA share one `down`
+        starts: dict[tuple[int, TensorEntry], int] = {}  # Q, K and V of a fused LoRA share one `down`
         pairs, rank = [], 0
         for index, (lora, scale) in enumerate(self._loras):
             for place, layer in enumerate(layers):

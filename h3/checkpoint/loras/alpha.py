@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from h3.checkpoint.headers import Entry, Header
+from h3.checkpoint.headers import FileHeader, TensorEntry
 from h3.errors import InputError
 
 _SCALARS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
@@ -29,7 +29,7 @@ class FileAlpha:
         return alpha * math.sqrt(rank) if self.stabilised else alpha
 
 
-def file_alpha(header: Header, component: str, known: float | None) -> FileAlpha:
+def file_alpha(header: FileHeader, component: str, known: float | None) -> FileAlpha:
     """`component` is the prefix under which diffusers would have saved this DiT's settings."""
     beside = header.path.with_name("adapter_config.json")
     try:
@@ -45,7 +45,7 @@ def file_alpha(header: Header, component: str, known: float | None) -> FileAlpha
     return FileAlpha(known, "the rank, as the file has none" if known is None else "the table of known files")
 
 
-def module_alpha(name: str, entry: Entry) -> float:
+def module_alpha(name: str, entry: TensorEntry) -> float:
     try:
         data = entry.read_bytes()
         # bfloat16 is the top half of a float32.

@@ -55,7 +55,7 @@ def find_loras(specs: Iterable[str], configs: ModelConfigs) -> list[tuple[Path, 
 
 
 def find_published(known: Known, folders: Sequence[Path]) -> Path | None:
-    """The file or its twin among the user's own, else in the Hub's cache."""
+    """The file or its ComfyUI conversion among the user's own, else in the Hub's cache."""
     from huggingface_hub import try_to_load_from_cache
 
     held = [path for folder in folders for path in loras_in(folder) if published_name(path) in known.names]

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from h3.checkpoint.locate import published_name
-from h3.config.files import Variant
+from h3.config.file_settings import Variant
 from h3.config.presets import known_files
 
 
@@ -24,7 +24,7 @@ class Known:
 
     @property
     def names(self) -> tuple[str, str]:
-        """Its own, and that of its twin in ComfyUI's dialect."""
+        """Its own, and that of its conversion to ComfyUI's dialect."""
         return self.name, self.name.removesuffix(".safetensors").removesuffix("_bf16") + "_comfyui_bf16.safetensors"
 
 
@@ -39,7 +39,7 @@ def known_lora(path: Path) -> Known | None:
     name = published_name(path)
     for known in known_loras():
         if name in known.names:
-            return known if name == known.name else replace(known, alpha=None)  # a twin's ranks and alphas differ
+            return known if name == known.name else replace(known, alpha=None)  # a conversion's ranks and alphas differ
     return None
 
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from h3.checkpoint.headers import FLOATS, Entry, Header, read_header
+from h3.checkpoint.headers import FLOATS, FileHeader, TensorEntry, read_header
 from h3.checkpoint.loras.alpha import file_alpha, module_alpha
-from h3.checkpoint.loras.dialects import Key, Role, kind_refused, parse_key, targets
+from h3.checkpoint.loras.key_dialects import Key, Role, kind_refused, parse_key, targets
 from h3.checkpoint.loras.known import known_lora, refusal
 from h3.checkpoint.naming import Runs
 from h3.checkpoint.wanted import Shapes
-from h3.config.files import Variant
+from h3.config.file_settings import Variant
 from h3.errors import CheckpointError, InputError
 
 
@@ -18,9 +18,9 @@ from h3.errors import CheckpointError, InputError
 class Pair:
     """One layer gains `strength * up @ down`, and `bias`. `runs` picks the layer's rows of `up`."""
 
-    down: Entry | None
-    up: Entry | None
-    bias: Entry | None
+    down: TensorEntry | None
+    up: TensorEntry | None
+    bias: TensorEntry | None
     runs: Runs | None
     strength: float  # alpha over rank
 
@@ -83,7 +83,7 @@ def read_lora(path: Path, shapes: Shapes, heads: int, variant: Variant) -> Lora:
     return Lora(path, pairs, "; ".join([f"{len(pairs)} layers", *told]), made_for)  # type: ignore[arg-type]
 
 
-def _keys(header: Header, variant: Variant) -> tuple[dict[str, Key], str]:
+def _keys(header: FileHeader, variant: Variant) -> tuple[dict[str, Key], str]:
     """The keys for this DiT, and diffusers' prefix on them if they have one. A file may hold both DiTs' LoRAs."""
     for name in header.entries:
         if kind := kind_refused(name):
@@ -107,7 +107,7 @@ def _refuse_unused(path: Path, names: list[str], total: int) -> None:
 
 
 def _check_shapes(
-    path: Path, names: dict[Role, str], entries: dict[Role, Entry], layer: str, runs: Runs | None, shapes: Shapes
+    path: Path, names: dict[Role, str], entries: dict[Role, TensorEntry], layer: str, runs: Runs | None, shapes: Shapes
 ) -> None:
     if names.keys() != {"bias"} and not {"down", "up"} <= names.keys():
         raise InputError(f"{path}: {_some(list(names.values()))} lacks the other half of its pair.")

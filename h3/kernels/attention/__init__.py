@@ -1,1 +1,1 @@
-"""Attention kernels: Hopper's in CUDA C++, the portable ones in Triton, and their plain torch twins."""
+"""Attention kernels: Hopper's in CUDA C++, the portable ones in Triton, and their plain torch versions."""

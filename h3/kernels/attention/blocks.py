@@ -34,6 +34,6 @@ class Kept:
             self.ready.wait()
 
 
-class Attend(Protocol):
+class AttendKernel(Protocol):
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
         """Attention over contiguous (rows, heads, dim); dense if `kept` is None."""

@@ -1,10 +1,10 @@
-"""The torch twins of the Triton kernels: the CPU path, and the reference that the kernels are tested against."""
+"""The torch versions of the Triton kernels: the CPU path, and the reference that the kernels are tested against."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from h3.kernels.msa.cache import LayerCache, Sparsity
+from h3.kernels.msa.kv_cache import LayerCache, Sparsity
 
 _SLICE = 64  # rows attended at once, which bounds the gathered keys and the logits
 

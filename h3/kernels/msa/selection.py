@@ -15,7 +15,7 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
+from h3.kernels.msa.kv_cache import DECODE_ROWS, LayerCache, Sparsity
 
 LANES = 128
 _LOWEST = tl.constexpr(-(2**63) + 1)

@@ -11,7 +11,7 @@ from h3.checkpoint.model_configs import DitConfig
 from h3.checkpoint.packed import join
 from h3.checkpoint.tensors import Tensors, move, upload
 from h3.kernels import lora
-from h3.kernels.block import Kernels
+from h3.kernels.block import BlockKernels
 from h3.kernels.block.operands import FP8
 from h3.models.dit.adapted import Adapted, AdaptedEnd
 from h3.models.dit.linear import Fp8Linear, Layer, Linear, StoredLinear
@@ -38,7 +38,7 @@ class Loader:
     tensors: Tensors
     device: torch.device
     dtype: torch.dtype
-    kernels: Kernels
+    kernels: BlockKernels
     adapters: Adapters = field(default_factory=Adapters)
     pruned: bool = False
     time_embedder: Tensors | None = None  # an unpruned DiT's, for full-width AdaLN LoRAs on a pruned one
@@ -87,6 +87,6 @@ class Loader:
     def _add_product(self) -> Callable[[Tensor, Tensor, Tensor], None]:
         if self.kernels.name != "triton":
             return lora.add_product
-        from h3.kernels.lora import fused
+        from h3.kernels.lora import fused_product
 
-        return fused.add_product
+        return fused_product.add_product

@@ -11,12 +11,12 @@ from h3.core.layout import Kind, Layout
 from h3.core.schedule import Schedule
 from h3.events import Monitor
 from h3.kernels.block import Rope
-from h3.models.dit.blocks import Blocks
-from h3.models.dit.cache import StepCache
+from h3.models.dit.block_store import Blocks
+from h3.models.dit.forward import Run, Stream
 from h3.models.dit.load import Loader
 from h3.models.dit.modulation import Tables, slots_of, tabulate
 from h3.models.dit.refiner import refine_text
-from h3.models.dit.run import Run, Stream
+from h3.models.dit.step_cache import StepCache
 from h3.models.offload.split import Split
 from h3.parallel.ulysses import Attend
 from h3.parallel.world import World

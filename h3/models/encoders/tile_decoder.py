@@ -12,7 +12,7 @@ from torch.nn.functional import layer_norm, linear
 from h3.attention import batched_attention
 from h3.checkpoint.packed import Weight
 from h3.checkpoint.tensors import Tensors, hold, unpacked, upload
-from h3.kernels.block import Kernels, Residual, Rope, Rows
+from h3.kernels.block import BlockKernels, Residual, Rope, Rows
 
 Affine = tuple[Tensor, Tensor]  # weight, bias
 Held = tuple[Weight, Tensor]  # the same, where a quantised weight stays so
@@ -34,7 +34,12 @@ class TileDecoder:
     """Products run in `dtype`. The residual stream, the norms and the gates stay float32, as in diffusers."""
 
     def __init__(
-        self, config: Mapping[str, Any], tensors: Tensors, kernels: Kernels, device: torch.device, dtype: torch.dtype
+        self,
+        config: Mapping[str, Any],
+        tensors: Tensors,
+        kernels: BlockKernels,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
         def read(name: str, dtype: torch.dtype = torch.float32) -> Tensor:
             return upload(tensors.read(name), device, dtype)
@@ -107,7 +112,7 @@ class TileDecoder:
 
 
 def _choose_attention(
-    head_dim: int, kernels: Kernels, device: torch.device, dtype: torch.dtype
+    head_dim: int, kernels: BlockKernels, device: torch.device, dtype: torch.dtype
 ) -> Callable[..., Tensor]:
     if kernels.name == "triton" and dtype == torch.float16 and torch.cuda.get_device_capability(device) == (9, 0):
         from h3.kernels.tile_attention import HEAD_DIM, tile_attention

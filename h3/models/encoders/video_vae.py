@@ -11,7 +11,7 @@ from torch import Tensor
 from h3.checkpoint.modules import empty, fill, hollow, shapes_of
 from h3.checkpoint.tensors import Tensors, Wanted
 from h3.errors import NonFiniteError
-from h3.kernels.block import Kernels
+from h3.kernels.block import BlockKernels
 from h3.models.encoders.tile_decoder import TileDecoder
 from h3.models.encoders.tiles import Axis, fade_in, stitch
 from h3.parallel.world import World
@@ -22,7 +22,7 @@ _TILES_AT_ONCE = 14  # 25,000 rows fill an H100, and need 2 GiB
 
 
 class VideoVae:
-    def __init__(self, config: dict[str, Any], kernels: Kernels, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, config: dict[str, Any], kernels: BlockKernels, device: torch.device, dtype: torch.dtype) -> None:
         """`dtype` is the decoder's. The encoder is always float32."""
         self._model = hollow(lambda: AutoencoderKLMiniMaxH3.from_config(config))
         self._kernels, self._device, self._dtype = kernels, device, dtype
@@ -96,7 +96,7 @@ class VideoVae:
         if world.size > 1:
             shape = (0, 3, latents.shape[1] * self._model.temporal_compression_ratio, down.size, across.size)
             pixels = torch.cat([own.new_empty(shape, dtype=self._dtype), *batches])
-            with world.lockstep():
+            with world.collectives():
                 batches = [world.gather(pixels, world.counts(len(tiles)))]
         return stitch([tile for batch in batches for tile in batch], down, across)
 

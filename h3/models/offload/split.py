@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+SLOTS = 2  # streamed blocks on the device: one computes while the next arrives
+
 
 @dataclass(frozen=True)
 class Split:

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from h3.models.offload.split import SLOTS
 from h3.models.offload.trees import Tree, copy_into, flat_bytes
-from h3.planning.needs import SLOTS
 
 _STAGES, _STAGE_BYTES = 3, 64 << 20
 
 
-class Conveyor:
+class BlockStreamer:
     """The compute stream never makes the host wait: a thread of ours does the waiting, and the reading of files."""
 
     def __init__(self, device: torch.device) -> None:
@@ -28,7 +28,7 @@ class Conveyor:
         """Yield their copies on the device, in order. Asking for one gives up the one before."""
         compute, size = self._api.current_stream(self._device), max(map(flat_bytes, trees))
         slots = [torch.empty(size, dtype=torch.uint8, device=self._device) for _ in trees[:SLOTS]]
-        worker = ThreadPoolExecutor(1, thread_name_prefix="h3-conveyor")
+        worker = ThreadPoolExecutor(1, thread_name_prefix="h3-streamer")
         coming: deque[Future] = deque()
 
         def order(index: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import gradio as gr
 
 from h3.errors import H3Error, InputError
-from h3.serve.options import MAX_TAKES
+from h3.serve.serve_options import MAX_TAKES
 from h3.serve.service import Service
 from h3.serve.ui.form import Form
 from h3.serve.ui.reuse import form_of_job, form_of_mp4

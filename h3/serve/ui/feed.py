@@ -10,9 +10,9 @@ from starlette.responses import JSONResponse, Response
 
 from h3.core.geometry import FPS
 from h3.prompt import is_structured, parse
-from h3.serve.jobs import Job
-from h3.serve.refusals import NotFound
+from h3.serve.http_refusals import NotFound
 from h3.serve.service import Service
+from h3.serve.stored_job import StoredJob
 
 _TITLE = 300  # characters
 _LEAD_IN = re.compile(r"^The shot (begins from|draws on) [^.]*\. (?=\S)")  # Expand's, before the user's words
@@ -22,7 +22,7 @@ def feed_routes(service: Service) -> APIRouter:
     router, store, supervisor = APIRouter(prefix="/studio"), service.store, service.supervisor
     boot, title = secrets.token_hex(4), lru_cache(256)(_title)
 
-    def entry(job: Job) -> dict[str, Any]:
+    def entry(job: StoredJob) -> dict[str, Any]:
         order = job.order
         return {
             "id": job.id,

@@ -6,7 +6,7 @@ from typing import Any
 import gradio as gr
 
 from h3.request import MAX_SECONDS
-from h3.serve.options import MAX_TAKES
+from h3.serve.serve_options import MAX_TAKES
 from h3.serve.service import Service
 from h3.serve.ui.actions import Actions
 from h3.serve.ui.examples import examples

@@ -8,7 +8,7 @@ from h3.expansion import prompt_context
 from h3.inputs import Inputs
 from h3.prompt import check, is_structured
 from h3.request import MAX_PROMPT_CHARACTERS
-from h3.serve.planner import Plan
+from h3.serve.plan_cache import Plan
 from h3.serve.service import Service
 from h3.serve.ui.form import Form
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import h3
 from h3.bench.demo import marks
-from h3.bench.held_out import Case
+from h3.bench.held_out import HeldOutCase
 from h3.bench.toy.measure import measure
 from h3.bench.toy.scene import plots
 from h3.bench.toy.words import describe
@@ -42,7 +42,7 @@ def film(pipeline, tmp_path):
 
 @pytest.mark.parametrize(("number", "expand"), [(6, False), (7, True)])
 def test_words_and_the_template_set_shape_colour_direction_and_pitch(film, number, expand):
-    case = Case(number)
+    case = HeldOutCase(number)
     seen = measure(film(case.text.replace(expand=expand)))
     assert marks(seen, case.scene.plot) == ALL_RIGHT
     assert seen.shape == case.scene.plot.shape != "circle"
@@ -50,14 +50,14 @@ def test_words_and_the_template_set_shape_colour_direction_and_pitch(film, numbe
 
 
 def test_the_first_frame_is_the_keyframe(film):
-    case = Case(3)
+    case = HeldOutCase(3)
     path = film(case.from_keyframe)
     assert psnr(read_clip(path)[0][:1], np.asarray(case.keyframe)[None]) >= 25
     assert marks(measure(path), case.scene.plot) == ALL_RIGHT
 
 
 def test_a_references_colour_carries_over(film):
-    case = Case(5)
+    case = HeldOutCase(5)
     assert case.scene.plot.colour not in case.from_reference.prompt
     assert marks(measure(film(case.from_reference)), case.scene.plot) == ALL_RIGHT
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from h3.attention.own import Kernels
-from h3.kernels.attention import portable, router, twin
+from h3.kernels.attention import portable, router, torch_attention
 from h3.kernels.attention.blocks import count_blocks
 
 ON_GPU = torch.cuda.is_available()
@@ -16,7 +16,7 @@ FAMILIES = ["torch", "triton", pytest.param("hopper", marks=pytest.mark.gpu)]
 
 def family_kernels(family, bits=16):
     if family == "torch":
-        return Kernels(family, bits, twin.attend, twin.score, twin.select)
+        return Kernels(family, bits, torch_attention.attend, torch_attention.score, torch_attention.select)
     if bits == 8 and ON_GPU and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs FP8")
     attend = portable.attend
@@ -40,4 +40,4 @@ def random_kept(rows, heads, query_block, share=1.0):
     counts = torch.randint(1, width + 1, shape, generator=generator, device=DEVICE, dtype=torch.int32)
     counts[:, 0] = blocks
     scores = torch.rand(*shape, blocks, generator=generator, device=DEVICE)
-    return twin.select(scores, counts, query_block=query_block, width=width)
+    return torch_attention.select(scores, counts, query_block=query_block, width=width)

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from h3.bench.attention_reference import masked_attention
-from h3.bench.measure import relative_error
-from h3.kernels.attention import twin
+from h3.bench.gpu_timing import relative_error
+from h3.kernels.attention import torch_attention
 from h3.kernels.attention.blocks import count_blocks
 from tests.kernels.attention.cases import DEVICE, FAMILIES, ON_GPU, family_kernels, gaussian, random_kept
 
@@ -75,7 +75,7 @@ def test_all_blocks_kept_equals_dense(family, bits, query_block):
     q, k, v = gaussian(ROWS)
     scores = torch.zeros(2, count_blocks(ROWS, query_block), count_blocks(ROWS), device=DEVICE)
     counts = torch.full(scores.shape[:2], scores.shape[2], dtype=torch.int32, device=DEVICE)
-    kept = twin.select(scores, counts, query_block=query_block, width=1)
+    kept = torch_attention.select(scores, counts, query_block=query_block, width=1)
     run = family_kernels(family, bits).attend
     sparse, dense = run(q, k, v, kept, bits=bits), run(q, k, v, bits=bits)
     if query_block == 128:

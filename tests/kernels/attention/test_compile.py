@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from h3.attention import own
-from h3.attention.base import Target
+from h3.attention.base import AttentionTarget
 from h3.attention.sparse import sparse_attention
-from h3.config.attention import SparseSettings
+from h3.config.attention_settings import SparseSettings
 from tests.support.cross_compile import SHARED_MEMORY, cross_compile
 
 SM90_SHARED_KIB = 228  # on one multiprocessor, of which each resident program costs 1
@@ -12,7 +12,7 @@ SM90_SHARED_KIB = 228  # on one multiprocessor, of which each resident program c
 
 def launch_everything(card):
     q, mask = torch.zeros(256, 1, 128, dtype=torch.bfloat16), torch.ones(2, dtype=torch.bool)
-    kernels = own.best_kernels(Target(128, q.dtype, divmod(card, 10)), 8)
+    kernels = own.best_kernels(AttentionTarget(128, q.dtype, divmod(card, 10)), 8)
     sparse_attention(q, q, q, mask, SparseSettings(query_block=128), kernels)  # the larger tile
     kernels.attend(q, q, q, bits=16)
 

@@ -1,10 +1,10 @@
-"""Each Triton kernel against its torch twin: interpreted on a CPU, compiled on a GPU."""
+"""Each Triton kernel against its torch version: interpreted on a CPU, compiled on a GPU."""
 
 import pytest
 import torch
 
 from h3.errors import InputError
-from h3.kernels.block import Fp8Rows, Modulation, Residual, Rope, choose_kernels, twins
+from h3.kernels.block import Fp8Rows, Modulation, Residual, Rope, choose_kernels, torch_ops
 from h3.kernels.block.operands import FP8
 
 SLOTS = 3
@@ -32,16 +32,16 @@ def takes(gives):
     return torch.bfloat16 if gives == FP8 else gives
 
 
-def assert_same_rows(ours, twin):
+def assert_same_rows(ours, in_torch):
     """Rounding may tip a value into the next code, so each is allowed one step of its type."""
-    if isinstance(twin, Fp8Rows):
-        torch.testing.assert_close(ours.scales, twin.scales, rtol=1e-2, atol=0)
-        ours, twin = (x.values.float() * x.scales / twin.scales for x in (ours, twin))
-        assert (ours - twin).norm() < 0.01 * twin.norm()
-        torch.testing.assert_close(ours, twin, rtol=0.14, atol=1.0)
+    if isinstance(in_torch, Fp8Rows):
+        torch.testing.assert_close(ours.scales, in_torch.scales, rtol=1e-2, atol=0)
+        ours, in_torch = (x.values.float() * x.scales / in_torch.scales for x in (ours, in_torch))
+        assert (ours - in_torch).norm() < 0.01 * in_torch.norm()
+        torch.testing.assert_close(ours, in_torch, rtol=0.14, atol=1.0)
     else:
-        step = max(torch.finfo(twin.dtype).eps, 1e-5)
-        torch.testing.assert_close(ours, twin, rtol=step, atol=4 * step)
+        step = max(torch.finfo(in_torch.dtype).eps, 1e-5)
+        torch.testing.assert_close(ours, in_torch, rtol=step, atol=4 * step)
 
 
 def norm_operands(draw, rows, width, dtype):
@@ -56,16 +56,16 @@ def test_add_norm(kernels, draw, gives, width, plain):
     x = draw(5, width, dtype=takes(gives))
     residual, gain, modulation, slots = norm_operands(draw, 5, width, x.dtype)
     operands = (None, gain, None, None) if plain else (residual, gain, modulation, slots)
-    ours, twin = x.clone(), x.clone()
-    assert_same_rows(kernels.add_norm(ours, *operands, 0.1, gives), twins.add_norm(twin, *operands, 0.1, gives))
-    assert_same_rows(ours, twin)
+    ours, in_torch = x.clone(), x.clone()
+    assert_same_rows(kernels.add_norm(ours, *operands, 0.1, gives), torch_ops.add_norm(in_torch, *operands, 0.1, gives))
+    assert_same_rows(ours, in_torch)
     assert plain == torch.equal(ours, x)
 
 
 @pytest.mark.parametrize("width", [52, 14336])
 def test_swiglu(kernels, draw, gives, width):
     x = 3 * draw(3, 2 * width, dtype=takes(gives))
-    assert_same_rows(kernels.swiglu(x, gives), twins.swiglu(x, gives))
+    assert_same_rows(kernels.swiglu(x, gives), torch_ops.swiglu(x, gives))
 
 
 @pytest.mark.parametrize(("heads", "dim", "pairs"), [(3, 24, 9), (11, 128, 48), (4, 64, 24)])
@@ -74,10 +74,10 @@ def test_norm_rope_writes_through_any_strides(kernels, draw, device, heads, dim,
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     qkv, gains = draw(6, 3, heads + 2, dim, dtype=dtype)[:, :, 1:-1], draw(2, dim, dtype=dtype) if parts == 3 else None
     rope = Rope.from_angles(5 * draw(6 if parts == 3 else 3, pairs), dim)
-    ours, twin = (qkv.new_full((parts, 6, heads, dim), torch.nan).transpose(0, 1) for _ in range(2))
+    ours, in_torch = (qkv.new_full((parts, 6, heads, dim), torch.nan).transpose(0, 1) for _ in range(2))
     kernels.norm_rope(qkv, gains, rope, 0.1, ours)
-    twins.norm_rope(qkv, gains, rope, 0.1, twin)
-    assert_same_rows(ours, twin)
+    torch_ops.norm_rope(qkv, gains, rope, 0.1, in_torch)
+    assert_same_rows(ours, in_torch)
 
 
 @pytest.mark.gpu
@@ -92,8 +92,8 @@ def test_a_heads_bytes_do_not_depend_on_its_place_in_the_launch(kernels, draw):
 def test_norm_rope_scatters_heads_to_their_places(kernels, draw, rows):
     qkv, gains, rope = draw(rows, 3, 7, 128), draw(2, 128), Rope.from_angles(draw(rows, 48), 128)
     places = draw(rows * 7).argsort().view(rows, 7).int()
-    twins.norm_rope(qkv, gains, rope, 0.1, in_order := torch.empty_like(qkv))
-    for implementation in (kernels, twins):
+    torch_ops.norm_rope(qkv, gains, rope, 0.1, in_order := torch.empty_like(qkv))
+    for implementation in (kernels, torch_ops):
         out = qkv.new_full((3, rows * 7, 128), torch.nan).transpose(0, 1)
         implementation.norm_rope(qkv, gains, rope, 0.1, out, places)
         assert_same_rows(out[places].transpose(1, 2), in_order)
@@ -108,7 +108,7 @@ def test_fp8_survives_a_residual_stream_past_a_million(draw, device, choice):
     assert ((rows.values.float() * rows.scales - x).norm(dim=1) <= 0.04 * x.float().norm(dim=1)).all()
 
     operands = norm_operands(draw, 8, 256, torch.bfloat16)
-    exact = twins.add_norm(x.clone(), *operands, 1e-5, torch.float32)
+    exact = torch_ops.add_norm(x.clone(), *operands, 1e-5, torch.float32)
     rows = kernels.add_norm(x, *operands, 1e-5, FP8)
     assert ((rows.values.float() * rows.scales - exact).norm(dim=1) < 0.04 * exact.norm(dim=1)).all()
 
@@ -135,7 +135,7 @@ def test_the_last_rows_past_2_31_elements(kernels, draw, kernel):
         x, run = large(7168), lambda k, x: k.quantise(x)
     else:
         x, run = large(28672), lambda k, x: k.swiglu(x, FP8 if "fp8" in kernel else x.dtype)
-    expected = run(twins, x[-64:].clone())
+    expected = run(torch_ops, x[-64:].clone())
     assert_same_rows(last(run(kernels, x)), expected)
 
 

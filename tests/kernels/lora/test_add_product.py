@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from h3.kernels import lora
-from h3.kernels.lora import fused
+from h3.kernels.lora import fused_product
 from tests.support.cross_compile import SHARED_MEMORY, cross_compile
 
 
@@ -12,7 +12,7 @@ def operands(device, dtype, rows=150, columns=200, rank=80):
     return [torch.randn(shape, generator=generator).to(device, dtype) for shape in shapes]
 
 
-@pytest.mark.parametrize("add_product", [lora.add_product, fused.add_product])
+@pytest.mark.parametrize("add_product", [lora.add_product, fused_product.add_product])
 def test_a_run_of_columns_gains_the_product(device, add_product):
     out, low, up = operands(device, torch.float32)
     expected = out.clone()
@@ -21,7 +21,7 @@ def test_a_run_of_columns_gains_the_product(device, add_product):
     torch.testing.assert_close(out, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("add_product", [lora.add_product, fused.add_product])
+@pytest.mark.parametrize("add_product", [lora.add_product, fused_product.add_product])
 def test_a_change_far_below_one_step_survives_on_average(device, add_product):
     out, low, up = operands(device, torch.bfloat16, rows=400, columns=384, rank=16)
     low, up = (low * 32).round() / 32, (up * 32).round() / 2**19  # so that their sums are exact in any order
@@ -41,7 +41,7 @@ def test_a_change_far_below_one_step_survives_on_average(device, add_product):
     assert torch.equal(part, out[100:171])
 
 
-@pytest.mark.parametrize("add_product", [lora.add_product, fused.add_product])
+@pytest.mark.parametrize("add_product", [lora.add_product, fused_product.add_product])
 def test_no_change_changes_nothing_and_a_nan_stays(device, add_product):
     out, low, up = operands(device, torch.bfloat16, rank=16)
     before, low[:3] = out.clone(), 0
@@ -54,12 +54,12 @@ def test_no_change_changes_nothing_and_a_nan_stays(device, add_product):
 @pytest.mark.gpu
 def test_rows_past_2_to_the_31_elements(device):
     out = torch.zeros(76_000, 28_672, dtype=torch.bfloat16, device=device)
-    fused.add_product(out, out.new_ones(76_000, 16), out.new_ones(28_672, 16))
+    fused_product.add_product(out, out.new_ones(76_000, 16), out.new_ones(28_672, 16))
     assert (out.min().item(), out.max().item()) == (16, 16)
 
 
 def launch_at_full_width(capability):
-    fused.add_product(*operands("cpu", torch.bfloat16, rows=16, columns=7168, rank=128))
+    fused_product.add_product(*operands("cpu", torch.bfloat16, rows=16, columns=7168, rank=128))
 
 
 def test_the_kernel_compiles_for_other_cards():

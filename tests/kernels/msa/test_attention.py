@@ -1,14 +1,14 @@
-"""The Triton kernels against their torch twins. tests/m3 holds the twins to transformers."""
+"""The Triton kernels against their torch versions. tests/m3 holds those to transformers."""
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.kernels.msa import fused, plain, selection
-from h3.kernels.msa.cache import LayerCache, Sparsity
-from h3.m3.replay import Replay
+from h3.kernels.msa.kv_cache import LayerCache, Sparsity
+from h3.m3.step_graph import Replay
 
 SMALL, REAL = Sparsity(block=16, top=3, local=1), Sparsity()
 
@@ -34,8 +34,8 @@ def real_layer(device, rows, capacity):
 
 
 def same_blocks(*arguments):
-    ours, twin = fused.choose_blocks(*arguments), plain.choose_blocks(*arguments)
-    return ours.sort().values.tolist() == twin.sort().values.tolist()
+    ours, in_torch = fused.choose_blocks(*arguments), plain.choose_blocks(*arguments)
+    return ours.sort().values.tolist() == in_torch.sort().values.tolist()
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_verify_rows_equal_rows_decoded_alone_bit_for_bit(device, prefix, rows):
 @pytest.mark.gpu
 def test_graph_captured_on_dummies_replays_two_tokens_short_of_the_limit(device):
     limit = 65536
-    (_, _, cache), (_, _, twin) = real_layer(device, 4, limit), real_layer(device, 4, limit)
+    (_, _, cache), (_, _, in_torch) = real_layer(device, 4, limit), real_layer(device, 4, limit)
     projected = torch.randn(4, 77, 128, device=device).bfloat16()
     cos, sin = torch.ones(4, 32, device=device), torch.zeros(4, 32, device=device)
 
@@ -107,13 +107,13 @@ def test_graph_captured_on_dummies_replays_two_tokens_short_of_the_limit(device)
 
     dummies = torch.zeros_like(projected), torch.tensor([0], device=device)
     replay = Replay(step, *dummies)
-    step(*dummies, plain, twin)
+    step(*dummies, plain, in_torch)
     for start in (limit - 2, 5118):
-        expected = step(projected, torch.tensor([start], device=device), plain, twin)
+        expected = step(projected, torch.tensor([start], device=device), plain, in_torch)
         for result, reference in zip(replay(projected, start), expected, strict=True):
             assert relative_error(result, reference) < 5e-3
     for name in ("keys", "values", "index_keys"):
-        assert torch.equal(getattr(cache, name), getattr(twin, name))
+        assert torch.equal(getattr(cache, name), getattr(in_torch, name))
 
 
 @pytest.mark.gpu
@@ -122,7 +122,7 @@ def test_graph_captured_on_dummies_replays_two_tokens_short_of_the_limit(device)
 )
 def test_real_shape_prefill_and_longest_context(device, rows, capacity, start):
     queries, index_queries, cache = real_layer(device, rows, capacity)
-    # Small integers make the scores exact, so the kernel and the twin must choose alike, ties included.
+    # Small integers make the scores exact, so the kernel and torch must choose alike, ties included.
     index_queries = (index_queries * 4).round()
     cache.index_keys.mul_(4).round_()
     at = torch.tensor([start], device=device)

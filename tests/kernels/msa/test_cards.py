@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import torch
 
 from h3.kernels.msa import fused
-from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
+from h3.kernels.msa.kv_cache import DECODE_ROWS, LayerCache, Sparsity
 from tests.support.cross_compile import SHARED_MEMORY, cross_compile
 
 

@@ -1,11 +1,11 @@
-"""The norm, cache and expert kernels against their torch twins."""
+"""The norm, cache and expert kernels against their torch versions."""
 
 import pytest
 import torch
 
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.kernels.msa import fused, plain
-from h3.kernels.msa.cache import LayerCache, Sparsity
+from h3.kernels.msa.kv_cache import LayerCache, Sparsity
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +43,8 @@ def test_norm_and_experts_equal_their_twins(device, hidden, width, dtype, tolera
         experts = kernels.add_experts(base, x, *routed, gate_up, down, 1.702, 1.0)
         return kernels.norm(x, gain, 1e-6), kernels.swiglu(x, 1.702, 1.0), experts
 
-    for ours, twin in zip(results(fused), results(plain), strict=True):
-        assert relative_error(ours, twin) < tolerance
+    for ours, in_torch in zip(results(fused), results(plain), strict=True):
+        assert relative_error(ours, in_torch) < tolerance
 
 
 def test_a_row_of_nan_is_routed_to_real_experts(device):

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.config.settings import CacheSettings
-from h3.models.dit.cache import StepCache
+from h3.models.dit.step_cache import StepCache
 from h3.parallel.world import World
 from tests.models.dit.runs import prepared
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from h3.attention import plan_attention
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
-from h3.checkpoint.catalogue import Fused
 from h3.checkpoint.loras.adapters import Adapters
 from h3.checkpoint.loras.lora import read_lora
 from h3.checkpoint.shards import Shards
+from h3.checkpoint.tensor_catalogue import Fused
 from h3.config.presets import load_settings
 from h3.core.layout import Given, Kind, build_layout
 from h3.events import Monitor
@@ -148,7 +148,7 @@ def test_a_failed_forward_leaves_no_thread_behind(folder, device):
     expected, run = runner(), runner.prepare(Split(0))
     with pytest.raises(ZeroDivisionError):
         replace(run, attend=lambda *_, **__: 1 / 0).forward(runner.work.video, runner.work.audio, 5)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("h3-conveyor")]
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("h3-streamer")]
     assert torch.equal(runner(Split(0)), expected)
 
 

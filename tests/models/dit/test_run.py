@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from h3.bench import accuracy
-from h3.bench.measure import relative_error
+from h3.bench.gpu_timing import relative_error
 from h3.bench.seeded import SeededTensors
 from h3.models.dit import names
 from tests.models.dit.runs import CONFIG, prepared
@@ -43,8 +43,8 @@ def test_fp8_holds_when_the_residual_stream_passes_a_million(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("fp8", [False, True])
 def test_triton_kernels_match_torch(device, fp8):
-    ours, twin = (velocities(device, kernels=kernels, fp8=fp8) for kernels in ("triton", "torch"))
-    assert relative_error(ours, twin) < (0.03 if fp8 else 0.01)
+    ours, in_torch = (velocities(device, kernels=kernels, fp8=fp8) for kernels in ("triton", "torch"))
+    assert relative_error(ours, in_torch) < (0.03 if fp8 else 0.01)
 
 
 @pytest.mark.gpu

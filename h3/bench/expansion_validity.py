@@ -9,9 +9,9 @@ import time
 from collections import Counter
 from typing import Any
 
-from h3.bench.expansion_requests import Case, cases
+from h3.bench.expansion_requests import ExpansionCase, cases
 from h3.bench.expansion_server import serving
-from h3.config.expansion import ExpansionSettings
+from h3.config.expansion_settings import ExpansionSettings
 from h3.core.geometry import Geometry
 from h3.events import Monitor
 from h3.expansion import Expander
@@ -35,7 +35,7 @@ def run() -> dict[str, Any]:
     }
 
 
-def tally(settings: ExpansionSettings, chosen: list[Case]) -> dict[str, Any]:
+def tally(settings: ExpansionSettings, chosen: list[ExpansionCase]) -> dict[str, Any]:
     expander, rows, start = Expander(settings), [], time.perf_counter()
     for seed, case in enumerate(chosen):
         inputs = prepare_inputs(case.request, Geometry())

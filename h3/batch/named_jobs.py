@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from h3.batch.addresses import beside, lora_beside, resolve
+from h3.batch.job_rows import Row
 from h3.batch.jobfile import read_rows
-from h3.batch.rows import Row
 from h3.bodies import Order, is_body, read_body
 from h3.errors import InputError
 from h3.request import MediaFile, Request

@@ -16,7 +16,7 @@ from h3.media.files import MAX_VIDEO_PIXELS, Warn, printable
 from h3.media.picture import read_picture
 from h3.media.probe import probe
 from h3.media.sound import MAX_CHANNELS, RATES, convert_sound, read_sound
-from h3.media.video import Shot, animation_shots, array_shots, video_shots
+from h3.media.video import TimedFrame, animation_shots, array_shots, video_shots
 from h3.request import MediaFile, Reference, Sound, Video
 
 _LONGEST = 7 * 24 * 3600  # seconds, for a file that states no length
@@ -25,19 +25,19 @@ ReadSound = Callable[[float, int], np.ndarray]  # (seconds at most, rate) to flo
 
 
 @dataclass(frozen=True)
-class Source:
+class ReferenceReader:
     """A reference that has been looked at but not yet decoded."""
 
     role: Literal["picture", "video", "sound"]
     name: str
     picture: Callable[[], Image] | None = None
-    shots: Callable[[], Iterator[Shot]] | None = None
+    shots: Callable[[], Iterator[TimedFrame]] | None = None
     sound: ReadSound | None = None
     start: float = 0
     seconds: float | None = None  # from `start` on, as far as is known without decoding
 
 
-def open_source(reference: Reference, number: int, notes: Notes) -> Source:
+def open_source(reference: Reference, number: int, notes: Notes) -> ReferenceReader:
     name = f"reference {number}"
     if isinstance(reference, MediaFile):
         name = printable(reference.path.name or reference.path)
@@ -47,11 +47,11 @@ def open_source(reference: Reference, number: int, notes: Notes) -> Source:
         if isinstance(reference, Video):
             return _video(reference, name, warn)
         if isinstance(reference, Sound):
-            return Source("sound", name, sound=_sound(reference, warn))
-        return Source("picture", name, picture=partial(read_picture, reference, warn))
+            return ReferenceReader("sound", name, sound=_sound(reference, warn))
+        return ReferenceReader("picture", name, picture=partial(read_picture, reference, warn))
 
 
-def _file(file: MediaFile, name: str, warn: Warn) -> Source:
+def _file(file: MediaFile, name: str, warn: Warn) -> ReferenceReader:
     path, start, found = file.path, file.start, probe(file.path)
     if file.use == "sound" and not found.has_sound:
         raise InputError("its sound was asked for, but it has none.")
@@ -60,22 +60,22 @@ def _file(file: MediaFile, name: str, warn: Warn) -> Source:
     if found.kind == "picture":
         if start:
             raise InputError("a start time was given, but it is a still picture.")
-        return Source("picture", name, picture=partial(read_picture, path, warn))
+        return ReferenceReader("picture", name, picture=partial(read_picture, path, warn))
     if start > (2 * found.seconds + 60 if found.seconds else _LONGEST):  # headers can be wrong, but not by this much
         raise InputError(f"the start, {start:g} s, is past its end.")
     if found.kind == "animation":
-        return Source("video", name, shots=partial(animation_shots, path, start, warn), start=start)
+        return ReferenceReader("video", name, shots=partial(animation_shots, path, start, warn), start=start)
     seconds = None if found.seconds is None else max(0.0, found.seconds - start)
     sound = partial(read_sound, path, found.origin, start, warn=warn) if found.has_sound else None
     if found.kind == "sound" or file.use == "sound":
-        return Source("sound", name, sound=sound, start=start, seconds=seconds)
+        return ReferenceReader("sound", name, sound=sound, start=start, seconds=seconds)
     shots = partial(video_shots, path, found.origin, start, warn)
-    return Source(
+    return ReferenceReader(
         "video", name, shots=shots, sound=None if file.use == "video" else sound, start=start, seconds=seconds
     )
 
 
-def _video(video: Video, name: str, warn: Warn) -> Source:
+def _video(video: Video, name: str, warn: Warn) -> ReferenceReader:
     frames, fps = video.frames, video.fps
     if not isinstance(frames, np.ndarray) or frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3:
         raise InputError(f"a Video's frames must be a uint8 array (T, H, W, 3), not {_described(frames)}.")
@@ -86,7 +86,9 @@ def _video(video: Video, name: str, warn: Warn) -> Source:
     if video.sound is not None and not isinstance(video.sound, Sound):
         raise InputError(f"a Video's sound must be an h3.Sound, not {_described(video.sound)}.")
     sound = None if video.sound is None else _sound(video.sound, warn)
-    return Source("video", name, shots=partial(array_shots, frames, float(fps)), sound=sound, seconds=len(frames) / fps)
+    return ReferenceReader(
+        "video", name, shots=partial(array_shots, frames, float(fps)), sound=sound, seconds=len(frames) / fps
+    )
 
 
 def _sound(sound: Sound, warn: Warn) -> ReadSound:

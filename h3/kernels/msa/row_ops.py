@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from h3.kernels.msa.cache import LayerCache
+from h3.kernels.msa.kv_cache import LayerCache
 
 
 @triton.jit

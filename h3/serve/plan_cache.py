@@ -18,7 +18,7 @@ from h3.planning.machine import Machine
 from h3.record import request_json
 from h3.request import Request
 from h3.serve.catalogue import Catalogue
-from h3.serve.options import ServeOptions
+from h3.serve.serve_options import ServeOptions
 
 _REMEMBERED = 32
 _AT_ONCE = 2  # three reference videos are a gigabyte of frames
@@ -32,7 +32,7 @@ class Plan:
     facts: dict[str, Any]  # what `h3 inspect` prints
 
 
-class Planner:
+class PlanCache:
     def __init__(self, catalogue: Catalogue, options: ServeOptions) -> None:
         self._catalogue, self._options, self.folder = catalogue, options, options.outputs / "cache" / "inputs"
         machine = Machine.detect(idle=True)  # the ranks' own memory is there for the next job

@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 
 from h3.attention import library, own
-from h3.attention.base import Attention, Dense, Target
+from h3.attention.base import Attention, AttentionTarget, Dense
 from h3.attention.cudnn_fp8 import cudnn_fp8
 from h3.attention.sparse import Sparse
-from h3.config.attention import AttentionSettings
+from h3.config.attention_settings import AttentionSettings
 from h3.core.layout import Layout
 from h3.errors import InputError
 
@@ -23,13 +23,13 @@ _LIBRARIES = {"flash": library.flash, "cudnn": library.cudnn, "cudnn-fp8": cudnn
 
 def check_attention(settings: AttentionSettings, *, head_dim: int, dtype: torch.dtype, device: torch.device) -> None:
     """Raise InputError if these settings cannot run here. Called before any weights load."""
-    choose_dense(settings, Target.of(head_dim, dtype, device))
+    choose_dense(settings, AttentionTarget.of(head_dim, dtype, device))
 
 
 def plan_attention(
     settings: AttentionSettings, layout: Layout, *, steps: int, head_dim: int, dtype: torch.dtype, device: torch.device
 ) -> Attention:
-    target = Target.of(head_dim, dtype, device)
+    target = AttentionTarget.of(head_dim, dtype, device)
     dense, sparse = choose_dense(settings, target), settings.sparse
     attention: Attention
     if sparse is None:
@@ -44,7 +44,7 @@ def plan_attention(
     return attention
 
 
-def choose_dense(settings: AttentionSettings, target: Target) -> Dense:
+def choose_dense(settings: AttentionSettings, target: AttentionTarget) -> Dense:
     if settings.backend in _LIBRARIES:
         return _LIBRARIES[settings.backend](target)
     kernels = _kernels(settings, target)
@@ -60,6 +60,6 @@ def choose_dense(settings: AttentionSettings, target: Target) -> Dense:
     return library.sdpa(target)
 
 
-def _kernels(settings: AttentionSettings, target: Target) -> own.Kernels:
+def _kernels(settings: AttentionSettings, target: AttentionTarget) -> own.Kernels:
     """The libraries have no sparse kernels, so naming one of them settles the dense calls only."""
     return _OWN.get(settings.backend, own.best_kernels)(target, settings.bits)

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from h3.serve.refusals import Forbidden, NotFound, Refusal
+from h3.serve.http_refusals import Forbidden, HttpRefusal, NotFound
 
 _PREFIX = "/gradio_api/"
 _NEEDED = re.compile(
@@ -16,7 +16,7 @@ _NEEDED = re.compile(
 _NO_URLS = "This route fetches no URLs. Upload the file."
 
 
-class Fence:
+class GradioLimits:
     """Raises Refusal, for the Guard around it to answer."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -34,10 +34,10 @@ class Fence:
         body = await Request(scope, receive).body()
         try:
             json.loads(body, object_hook=_check_file)
-        except Refusal:
+        except HttpRefusal:
             raise
         except (ValueError, RecursionError):
-            raise Refusal("The body is not JSON.") from None
+            raise HttpRefusal("The body is not JSON.") from None
         unread = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:

@@ -14,12 +14,12 @@ from torch import Tensor
 
 from h3.attention import Attention
 from h3.bench.full_size import attention_for, dit_tensors, load_dit
-from h3.bench.measure import seconds
+from h3.bench.gpu_timing import seconds
 from h3.bench.ulysses_links import SLOW_COPY, Alone
 from h3.bench.ulysses_trace import trace_transfers
 from h3.bench.workloads import Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
-from h3.config.parallel import ParallelSettings
+from h3.config.parallel_settings import ParallelSettings
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.events import Monitor

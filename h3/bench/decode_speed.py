@@ -8,7 +8,7 @@ from torch import Tensor
 
 from h3.bench.baseline import their_decoder
 from h3.bench.full_size import FullSize
-from h3.bench.measure import peak_gib, reset_peak, seconds
+from h3.bench.gpu_timing import peak_gib, reset_peak, seconds
 from h3.bench.seeded import SeededTensors
 from h3.checkpoint.tensors import Tensors
 from h3.kernels.block import choose_kernels

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from h3.bench.full_size import Forward, FullSize, RepeatedTensors, load_dit, our_forward
-from h3.bench.measure import peak_gib, reset_peak, seconds
+from h3.bench.gpu_timing import peak_gib, reset_peak, seconds
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.presets import load_settings

@@ -11,14 +11,14 @@ from h3.models.dit.load import Block, Loader
 from h3.models.dit.names import block_prefix, block_shapes
 from h3.models.offload.pinning import pinned
 from h3.models.offload.split import Split
-from h3.models.offload.streaming import Conveyor
+from h3.models.offload.streaming import BlockStreamer
 
 Home = Literal["device", "pinned", "mapped"]
 
 
 class Blocks:
     def __init__(self, config: DitConfig, device: torch.device, *, fp8: bool) -> None:
-        self._config, self._fp8, self._conveyor = config, fp8, Conveyor(device)
+        self._config, self._fp8, self._streamer = config, fp8, BlockStreamer(device)
         self._homes: dict[int, Home] = {}
         self._plain: dict[int, Block] = {}
         self._adapted: dict[int, Block] = {}  # the same tensors, and the LoRAs'
@@ -59,7 +59,7 @@ class Blocks:
         if not away:
             yield from (self._adapted[layer] for layer in layers)
             return
-        with self._conveyor.carrying([self._adapted[layer] for layer in away]) as arrivals:
+        with self._streamer.carrying([self._adapted[layer] for layer in away]) as arrivals:
             for layer in layers:
                 yield next(arrivals) if layer in away else self._adapted[layer]
 

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from h3.kernels.msa.cache import DECODE_ROWS, LayerCache, Sparsity
+from h3.kernels.msa.kv_cache import DECODE_ROWS, LayerCache, Sparsity
 from h3.kernels.msa.selection import choose_blocks, overlaps_launches, score_blocks, stages, top_blocks, top_constants
 
 DENSE_SPLITS = 64

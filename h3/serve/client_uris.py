@@ -12,7 +12,7 @@ from urllib.parse import unquote, unquote_to_bytes, urlsplit
 import httpx
 
 from h3.errors import InputError, one_line
-from h3.serve.options import ServeOptions
+from h3.serve.serve_options import ServeOptions
 from h3.serve.uploads import PREFIX, Uploads, chunks
 
 _MOST_REDIRECTS = 5

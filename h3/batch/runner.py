@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from h3.batch.checking import check_flags, check_jobs
 from h3.batch.history import History, kept_latents
-from h3.batch.jobs import BatchJob, read_jobs
 from h3.batch.manifest import NAME, Entry, Manifest, read_manifest
+from h3.batch.named_jobs import BatchJob, read_jobs
 from h3.clip import Clip
 from h3.config.presets import load_settings
 from h3.errors import DecodeError, H3Error, InputError, one_line

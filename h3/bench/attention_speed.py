@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from h3.attention import own
-from h3.attention.base import Target
-from h3.attention.plan import choose_dense
+from h3.attention.base import AttentionTarget
+from h3.attention.choosing import choose_dense
 from h3.attention.sparse import route, sparse_attention, video_blocks
 from h3.bench.attention_reference import masked_attention
-from h3.bench.measure import relative_error, seconds
+from h3.bench.gpu_timing import relative_error, seconds
 from h3.bench.workloads import standard_layout
-from h3.config.attention import AttentionSettings, SparseSettings
+from h3.config.attention_settings import AttentionSettings, SparseSettings
 from h3.core.layout import Layout
 from h3.errors import InputError
 from h3.kernels.attention.blocks import KEY_BLOCK, Kept
@@ -31,11 +31,11 @@ Operands = tuple[Tensor, Tensor, Tensor]
 def run() -> dict[str, Any]:
     layout, generator = standard_layout(), torch.Generator("cuda").manual_seed(0)
     q, k, v = torch.randn(3, layout.rows, HEADS, DIM, generator=generator, device="cuda", dtype=torch.bfloat16)
-    target = Target.of(DIM, q.dtype, q.device)
+    target = AttentionTarget.of(DIM, q.dtype, q.device)
     return {"rows": layout.rows, "dense": _dense(target, (q, k, v)), **_sparse(target, layout, (q, k, v))}
 
 
-def _dense(target: Target, operands: Operands) -> dict[str, Any]:
+def _dense(target: AttentionTarget, operands: Operands) -> dict[str, Any]:
     calls, absent = {}, {}
     for backend, bits in _DENSE:
         try:
@@ -51,7 +51,7 @@ def _dense(target: Target, operands: Operands) -> dict[str, Any]:
     }
 
 
-def _sparse(target: Target, layout: Layout, operands: Operands) -> dict[str, Any]:
+def _sparse(target: AttentionTarget, layout: Layout, operands: Operands) -> dict[str, Any]:
     """`kernel_ms` and `tflops` count the quantising; `whole_ms` also counts the router."""
     q, k, v = operands
     offset = (q, k + 8 * k[0], v)

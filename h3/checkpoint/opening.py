@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from h3.checkpoint.hub import download
-from h3.checkpoint.locate import Source, fused_order, label, locate
+from h3.checkpoint.locate import PartFiles, fused_order, label, locate
 from h3.checkpoint.model_configs import ModelConfigs, Part
 from h3.checkpoint.shards import Shards
 from h3.checkpoint.tensors import Shapes, Tensors, Wanted
@@ -46,5 +46,5 @@ def open_time_embedder(configs: ModelConfigs, shapes: Shapes) -> Tensors | None:
     """From an unpruned DiT, or just the shard of one that has it."""
     if not configs.files.time_embedder:
         return None
-    paths = [path for path in Source(Path(configs.files.time_embedder)).paths() if path.exists()]
+    paths = [path for path in PartFiles(Path(configs.files.time_embedder)).paths() if path.exists()]
     return Shards(paths or [Path(configs.files.time_embedder)], Wanted(shapes, unused=lambda name: True))

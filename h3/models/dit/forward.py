@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from h3.checkpoint.model_configs import DitConfig
-from h3.kernels.block import Kernels, Modulation, Residual, Rope, Rows
+from h3.kernels.block import BlockKernels, Modulation, Residual, Rope, Rows
 from h3.kernels.block.operands import FP8
-from h3.models.dit.blocks import Blocks
-from h3.models.dit.cache import StepCache
+from h3.models.dit.block_store import Blocks
 from h3.models.dit.linear import Layer
 from h3.models.dit.load import Block, End
 from h3.models.dit.modulation import Tables
+from h3.models.dit.step_cache import StepCache
 from h3.parallel.ulysses import Attend, Projected
 from h3.parallel.world import World
 
@@ -45,7 +45,7 @@ class Stream:
 @dataclass(frozen=True)
 class Run:
     config: DitConfig
-    kernels: Kernels
+    kernels: BlockKernels
     blocks: Blocks
     final_gain: Tensor
     tables: Tables

@@ -9,7 +9,7 @@ State = Literal["queued", "running", "completed", "failed", "cancelled"]
 
 
 @dataclass(frozen=True)
-class Order:
+class StoredOrder:
     """What was asked for. Files are named by upload and LoRAs by name, so the folder can be moved."""
 
     request: dict[str, Any]  # Request's fields, with a seed
@@ -38,8 +38,8 @@ class Take:
 
 
 @dataclass(frozen=True)
-class Job:
-    order: Order
+class StoredJob:
+    order: StoredOrder
     id: str = field(default_factory=lambda: f"video_{secrets.token_hex(12)}")
     state: State = "queued"
     created: float = field(default_factory=time.time)

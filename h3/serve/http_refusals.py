@@ -5,27 +5,27 @@ from starlette.responses import JSONResponse
 from h3.errors import InputError
 
 
-class Refusal(InputError):
+class HttpRefusal(InputError):
     status, code = 400, "invalid_request"
 
 
-class Unauthorized(Refusal):
+class Unauthorized(HttpRefusal):
     status, code = 401, "invalid_api_key"
 
 
-class Forbidden(Refusal):
+class Forbidden(HttpRefusal):
     status, code = 403, "forbidden"
 
 
-class NotFound(Refusal):
+class NotFound(HttpRefusal):
     status, code = 404, "not_found"
 
 
-class TooLarge(Refusal):
+class TooLarge(HttpRefusal):
     status, code = 413, "too_large"
 
 
-class QueueFull(Refusal):
+class QueueFull(HttpRefusal):
     status, code = 429, "queue_full"
 
 
@@ -38,5 +38,5 @@ def error_reply(status: int, code: str, message: str) -> JSONResponse:
 
 
 def refuse(error: InputError) -> JSONResponse:
-    kind = error if isinstance(error, Refusal) else Refusal
+    kind = error if isinstance(error, HttpRefusal) else HttpRefusal
     return error_reply(kind.status, kind.code, str(error))

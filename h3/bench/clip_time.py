@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from h3.bench import decode
+from h3.bench import decode_speed
 from h3.bench.full_size import FullSize, dit_tensors, open_in_host_memory
-from h3.bench.measure import peak_gib, reset_peak
+from h3.bench.gpu_timing import peak_gib, reset_peak
 from h3.bench.timed import time_diffusers
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
@@ -22,7 +22,7 @@ _STEPS = 50
 
 
 def run() -> dict[str, Any]:
-    config, video = DitConfig(), decode.run()
+    config, video = DitConfig(), decode_speed.run()
     work = Workload.of(standard_layout(), config, torch.device("cuda"))
     forward = time_diffusers(config, dit_tensors(config), work, repeats=2).figures["seconds"]
     theirs = _STEPS * forward + video["diffusers, s"]

@@ -27,14 +27,14 @@ _NO_VISION = re.compile(
 
 
 @dataclass(frozen=True)
-class Refusal:
+class EndpointRefusal:
     message: str  # one line, with no key in it
     passing: bool = False  # worth another try
     pause: float | None = None  # seconds that the server asked for
     about_pictures: bool = False  # the model cannot see
 
 
-def find_refusal(status: int, text: str, retry_after: str | None, key: str) -> Refusal | None:
+def find_refusal(status: int, text: str, retry_after: str | None, key: str) -> EndpointRefusal | None:
     """None for a success. MiniMax can report a failure under HTTP 200."""
     try:
         body = json.loads(text)
@@ -58,7 +58,7 @@ def find_refusal(status: int, text: str, retry_after: str | None, key: str) -> R
     blind = bool(_NO_VISION.search(said))
     transient = status in (408, 429) or (status >= 500 and status != 501)
     spent = _dig(error, "code") == "insufficient_quota"
-    return Refusal(
+    return EndpointRefusal(
         message=f"HTTP {status}: {said[:300].rstrip('.') or 'no reason given'}. {hint}".strip(),
         passing=code in _PASSING_CODES or (transient and code not in _LASTING_CODES and not spent),
         pause=float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after or "") and retry_after else None,

@@ -30,7 +30,7 @@ class RanksLost(H3Error):
     """The group can take no more work, and must be replaced."""
 
 
-class Ranks:
+class WorkerGroup:
     def __init__(self, size: int) -> None:
         self.size = size
         self._sockets: list[socket.socket] = []

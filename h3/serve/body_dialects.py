@@ -13,7 +13,7 @@ from h3.bodies import is_body, read_body
 from h3.checkpoint.model_configs import RELEASED
 from h3.errors import InputError
 from h3.request import Request
-from h3.serve.options import MAX_TAKES
+from h3.serve.serve_options import MAX_TAKES
 from h3.serve.service import Service
 from h3.serve.uploads import chunks
 

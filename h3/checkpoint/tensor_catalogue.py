@@ -10,7 +10,7 @@ from h3.checkpoint.encodings import Stored, stored_weights
 from h3.checkpoint.headers import read_header
 from h3.checkpoint.naming import SPARE, Runs, is_original, original_name
 from h3.checkpoint.wanted import Wanted
-from h3.config.files import QkvOrder
+from h3.config.file_settings import QkvOrder
 from h3.errors import CheckpointError
 
 Factor = Literal["weight_g", "weight_v"]
