@@ -1,4 +1,4 @@
-"""MiniMax's and SGLang's request bodies, as Requests. docs/batch.md lists the fields."""
+"""MiniMax's and SGLang's request bodies, as Requests. docs/bodies.md lists the fields."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
