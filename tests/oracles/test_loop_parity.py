@@ -1,0 +1,128 @@
+"""h3's latents against those of vllm-omni's loop over diffusers' DiT, from the same conditioning and noise."""
+
+import sys
+
+import pytest
+import torch
+
+import h3
+from h3.core.schedule import GIVEN_TIME, Schedule
+from h3.events import Monitor
+from h3.stages.conditioning import Conditioner
+from tests.support.clips import open_model
+from tests.support.samples import frames, picture, stereo
+from tests.support.vllm_omni import plan_continuation_windows, their_loop
+from tests.support.vllm_omni_source import their_code
+
+SEED, STEPS = 5, 3
+KEYFRAMES = {"first_frame": picture(64, 32), "last_frame": picture(64, 32, seed=1)}
+REFERENCES = (
+    picture(64, 64),
+    h3.Video(frames(60, 64, 32, seed=1), sound=h3.Sound(stereo(80_000), 32_000)),
+    h3.Sound(stereo(70_000, 300, 900), 32_000),
+)
+
+
+@pytest.fixture(scope="module")
+def pipeline(wide_checkpoint):
+    return open_model(wide_checkpoint)
+
+
+@pytest.fixture
+def sample(pipeline, monkeypatch):
+    """Gives h3's latents for a request, and the arguments of `their_loop` for the same clip."""
+    encode, seen = Conditioner.__call__, []
+    monkeypatch.setattr(Conditioner, "__call__", lambda *args: seen.append(encode(*args)) or seen[-1])
+
+    def run(**fields):
+        request = h3.Request(prompt="A fox.", seconds=0.9, width=64, height=32, steps=STEPS, seed=SEED, **fields)
+        with torch.no_grad():
+            latents = pipeline._sample(pipeline._plan(request), Monitor(), None)
+        return latents, their_arguments(seen[-1], latents)
+
+    return run
+
+
+def their_arguments(conditioning, latents):
+    """Noise is drawn in h3's order: for each given picture, then the target's picture, then its sound."""
+    generator, schedule = torch.Generator().manual_seed(SEED), Schedule.shifted(STEPS, 12.0, 3.0)
+    references, guides = [], []
+    for item in conditioning.media:
+        video = item.video
+        if video is not None:
+            video = GIVEN_TIME * video + (1 - GIVEN_TIME) * torch.randn(video.shape, generator=generator)
+        if item.given.role in ("first", "last"):
+            guides.append((0 if item.given.role == "first" else -1, video, None))
+        else:
+            references.append((video, item.audio))
+    return {
+        "text": conditioning.text,
+        "text_kinds": conditioning.text_kinds,
+        "video_noise": torch.randn(latents.video.shape, generator=generator),
+        "audio_noise": torch.randn(latents.audio.shape, generator=generator),
+        "video_sigmas": schedule.video,
+        "audio_sigmas": schedule.audio,
+        "references": references,
+        "guides": guides,
+    }
+
+
+def gaps(latents, theirs):
+    """The largest difference in the picture, and in the sound."""
+    video, audio = theirs
+    assert (latents.video.shape, latents.audio.shape) == (video.shape, audio.shape)
+    return (latents.video - video).abs().max(), (latents.audio - audio).abs().max()
+
+
+@pytest.mark.parametrize(
+    ("part", "fields"),
+    [("transformer", {}), ("transformer", KEYFRAMES), ("transformer_ref", {"references": REFERENCES})],
+    ids=["text", "keyframes", "references"],
+)
+def test_euler_matches(sample, diffusers_dits, part, fields):
+    latents, arguments = sample(**fields)
+    assert max(gaps(latents, their_loop(diffusers_dits[part], **arguments))) <= 1e-4
+
+
+def test_a_keyframe_one_frame_early_breaks_parity(sample, diffusers_dits):
+    latents, arguments = sample(**KEYFRAMES)
+    first, (_, last, _) = arguments["guides"]
+    theirs = their_loop(diffusers_dits["transformer"], **arguments | {"guides": [first, (-2, last, None)]})
+    assert min(gaps(latents, theirs)) > 1e-3
+
+
+def test_every_option_reaches_their_loop(sample, diffusers_dits):
+    latents, arguments = sample()
+    video, audio = latents.video.flip(0), latents.audio.flip(2)
+
+    def run(**options):
+        sources = {"video_source": video, "audio_source": audio}
+        return their_loop(diffusers_dits["transformer"], **arguments | sources | options)
+
+    assert max(gaps(latents, run(strength=1.0))) <= 1e-4
+    assert min(gaps(latents, run(strength=0.5))) > 0.1
+    assert min(gaps(latents, run(sampler="res_multistep"))) > 1e-3
+    assert min(gaps(latents, run(time_offset=10.0))) > 1e-3
+    torch.testing.assert_close(run(longest_text=len(arguments["text"]) + 10), run(time_offset=10.0))
+
+    mask = torch.ones(video.shape[1:])
+    mask[:2] = 0
+    held, _ = run(video_mask=mask)
+    assert torch.equal(held[:, :2], video[:, :2])
+    assert (held - video)[:, 2:].abs().mean() > 0.1
+    torch.testing.assert_close(run(driving_sound=audio), run(audio_mask=torch.zeros(audio.shape[:2])))
+
+    tail = video[:, :2], audio[:, :8]  # a tail differs from a guide at frame 0 only in the order of its rows
+    torch.testing.assert_close(run(tail=tail, time_offset=5.0), run(guides=[(0, *tail)], time_offset=5.0))
+    assert min(gaps(latents, run(tail=tail))) > 1e-3
+
+
+def test_their_windows_count_sound_from_the_start_of_the_film():
+    windows = plan_continuation_windows(379, 141, 22)
+    assert [(w.start, w.end) for w in windows] == [(0, 141), (119, 260), (238, 379)]
+    assert [(w.audio_start, w.audio_end) for w in windows] == [(0, 235), (198, 433), (397, 632)]
+
+
+def test_no_stub_stays_imported():
+    their_code()
+    assert not [name for name in sys.modules if name.startswith("vllm")]
