@@ -11,11 +11,13 @@ import shutil
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 
 from h3.bench.full_size import FullSize
 from h3.bench.seeded import SeededTensors
 from h3.checkpoint.model_configs import DitConfig, ModelConfigs, Part
 from h3.checkpoint.opening import open_files
+from h3.checkpoint.upscaler_file import UPSCALER_FILE, UpscalerConfig
 from h3.checkpoint.wanted import Shapes
 from h3.config.settings import Settings
 from h3.models.dit import names
@@ -51,6 +53,15 @@ def write_turbo(folder: Path, config: DitConfig) -> Path:
             pairs[f"{prefix}{layer}.lora_B.default.weight"] = (rows, _RANK)
     _write(folder / TURBO, pairs, torch.bfloat16, {"alpha": "8"})
     return folder / TURBO
+
+
+def write_upscaler(folder: Path, config: UpscalerConfig | None = None, dtype: torch.dtype = torch.bfloat16) -> Path:
+    """A latent upscaler with the published one's name and, unless `config` gives others, its sizes."""
+    shapes, path = (config or UpscalerConfig()).shapes, folder / Path(UPSCALER_FILE).name
+    seeded = SeededTensors(shapes, torch.device("cpu"), dtype)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file({name: seeded.read(name) for name in shapes}, path)
+    return path
 
 
 def _write(path: Path, shapes: Shapes, dtype: torch.dtype, metadata: dict[str, str]) -> None:

@@ -24,7 +24,7 @@ Guides
     A guide at frame f starts at O + 5 f / 3, unrounded, and does not move O. A clip restarts the 1, 4, 4, 4, 4 spacing,
     and sound latents are 1 apart. Keyframes become guides after the others. Given pictures have the time
     max(t_video, 0.999) and hold 0.999 z + 0.001 noise, each from a new generator with the request's seed; given sound
-    is clean, at time 1.
+    is clean, at time 1. Their server refuses guides with a mask or a driving sound, but the code below it runs them.
 A continuation window
     The last window's tail lies at O and does not move it. Its rows come after the references, sound first, and its
     picture is noised like any given one. The offset, 5/3 of the window's first frame, is added to the RoPE time of
