@@ -4,16 +4,19 @@ import io
 
 import numpy as np
 from av import VideoFrame
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image, ImageCms
 
 from h3.errors import InputError
 from h3.media.files import Warn
 
 BACKGROUND = (128, 128, 128)  # black and white artwork both stay visible on it
+# FFmpeg's quick conversion between YUV and RGB rounds down, which darkens a clip a little each time that it is read.
+_EXACT = Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
+EXACT_ROUNDING = Interpolation.BICUBIC | _EXACT
 
 # Code points of ITU-T H.273.
-_UNTAGGED, _BT709, _BT601, _BT2020 = 2, 1, 6, 9
+_UNTAGGED, BT709, _BT601, _BT2020 = 2, 1, 6, 9
 _HDR = {16: "PQ", 18: "HLG"}
 _TO_BT709 = {  # linear RGB, by primaries: BT.2020 and Display P3
     9: ((1.6605, -0.5876, -0.0728), (-0.1246, 1.1329, -0.0083), (-0.0182, -0.1006, 1.1187)),
@@ -48,15 +51,15 @@ def frame_rgb(frame: VideoFrame, warn: Warn, enough: int | None = None) -> Image
     layout = frame.format
     if frame.colorspace in (0, _UNTAGGED, 3) and not layout.is_rgb and not layout.name.startswith("yuvj"):
         wide = frame.color_primaries == _BT2020 or frame.color_trc in _HDR
-        frame.colorspace = _BT2020 if wide else _BT709 if frame.width >= 1280 or frame.height > 576 else _BT601
+        frame.colorspace = _BT2020 if wide else BT709 if frame.width >= 1280 or frame.height > 576 else _BT601
     convert = VideoReformatter().reformat
     if frame.color_trc in _HDR or frame.color_primaries in _TO_BT709:
         scale = min(1.0, enough / min(frame.width, frame.height)) if enough else 1.0
         size = round(frame.width * scale), round(frame.height * scale)
-        signal = convert(frame, *size, "rgb48le", interpolation="LANCZOS", threads=1).to_ndarray()
+        signal = convert(frame, *size, "rgb48le", interpolation=Interpolation.LANCZOS | _EXACT, threads=1).to_ndarray()
         image = _to_sdr(signal, 255 << 8, frame.color_primaries, frame.color_trc, warn)  # swscale's 16-bit white
     else:
-        image = Image.fromarray(convert(frame, format="rgb24", threads=1).to_ndarray())
+        image = Image.fromarray(convert(frame, format="rgb24", interpolation=EXACT_ROUNDING, threads=1).to_ndarray())
     if not layout.has_palette and not any(component.is_alpha for component in layout.components):
         return image
     alpha = convert(frame, *image.size, "rgba", threads=1).to_ndarray()[..., 3]
@@ -117,7 +120,7 @@ def _band_to_sdr(value: np.ndarray, primaries: int, transfer: int) -> np.ndarray
         light = scene**1.2 * (1000 / _WHITE_NITS)  # the screen's gamma on each channel, as FFmpeg's zscale has it
     else:
         light = value**_GAMMA
-    if primaries != _BT709:
+    if primaries != BT709:
         light = np.maximum(light @ np.array(_TO_BT709.get(primaries, _TO_BT709[_BT2020]), np.float32).T, 0)
     if transfer in _HDR:
         # One gain for the three channels keeps the hue of a highlight.

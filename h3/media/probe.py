@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import av
 
@@ -21,6 +21,7 @@ class Contents:
     has_sound: bool = False
     origin: Fraction = Fraction(0)  # where playing starts, in seconds on the file's own clock
     seconds: float | None = None  # as the header states it
+    sample_rate: int | None = None  # None without a sound that can be decoded
 
 
 def probe(path: Path) -> Contents:
@@ -28,7 +29,8 @@ def probe(path: Path) -> Contents:
     with open_picture(path) as image:
         if image is not None:
             return Contents("animation" if is_animation(image) else "picture")
-    video, sound = _first_time(path, "video"), _first_time(path, "sound")
+    (video, _), (sound, samples) = _first_frame(path, "video"), _first_frame(path, "sound")
+    rate = None if samples is None else samples.sample_rate  # an HE-AAC header states half of it
     with open_container(path) as container:
         seconds = container.duration / av.time_base if container.duration else None
         stream = video_stream(container)
@@ -37,18 +39,19 @@ def probe(path: Path) -> Contents:
         has_sound = sound_stream(container) is not None
     if video is not None:
         origin = sound if sound is not None and sound < video - IN_STEP else video
-        return Contents("video", has_sound, origin, seconds)
+        return Contents("video", has_sound, origin, seconds, rate)
     if stream is not None:
         raise InputError(f"{DAMAGED}: no frame of it can be decoded.")
     if sound is None:
         raise InputError("it holds no picture, video or sound that can be decoded.")
-    return Contents("sound", True, sound, seconds)
+    return Contents("sound", True, sound, seconds, rate)
 
 
-def _first_time(path: Path, kind: Literal["video", "sound"]) -> Fraction | None:
+def _first_frame(path: Path, kind: Literal["video", "sound"]) -> tuple[Fraction | None, Any]:
+    """Its time and the frame, or None twice."""
     with open_container(path) as container:
         stream = video_stream(container) if kind == "video" else sound_stream(container)
         # A track that cannot be decoded is reported when it is read: the user may be leaving it out.
         if stream is None or (kind == "sound" and stream.codec_context is None):
-            return None
-        return next((time for time, _, _ in decode(container, stream, warn=lambda _: None)), None)
+            return None, None
+        return next(((time, frame) for time, _, frame in decode(container, stream, warn=lambda _: None)), (None, None))

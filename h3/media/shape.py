@@ -33,10 +33,14 @@ def stretch(image: Image.Image, size: Size) -> np.ndarray:
     return np.asarray(image.resize((size.width, size.height), Image.Resampling.LANCZOS))
 
 
-def cover(image: Image.Image, size: Size) -> np.ndarray:
-    """uint8 (H, W, 3): the middle of the picture, scaled to fill `size`."""
-    scale = max(size.width / image.width, size.height / image.height)
-    width, height = max(size.width, round(image.width * scale)), max(size.height, round(image.height * scale))
+def cover(image: Image.Image, size: Size, aspect: float | None = None) -> np.ndarray:
+    """uint8 (H, W, 3): the middle of the picture, scaled to fill `size`.
+
+    `aspect` is its width over its height on screen, for pixels that are not square.
+    """
+    shown = image.width if aspect is None else image.height * aspect
+    scale = max(size.width / shown, size.height / image.height)
+    width, height = max(size.width, round(shown * scale)), max(size.height, round(image.height * scale))
     left, top = (width - size.width) // 2, (height - size.height) // 2
     if width * height <= 16 * size.width * size.height:
         return stretch(image, Size(width, height))[top : top + size.height, left : left + size.width]

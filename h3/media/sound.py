@@ -10,7 +10,7 @@ import numpy as np
 
 from h3.errors import InputError
 from h3.media.container_streams import decode, sound_stream
-from h3.media.files import Warn, open_container
+from h3.media.files import DAMAGED, Warn, open_container
 from h3.media.probe import IN_STEP
 
 RATES = range(1_000, 768_001)
@@ -18,6 +18,7 @@ MAX_CHANNELS = 64
 
 _SILENCE = 1e-4  # -80 dB
 _GAP = 0.05  # seconds; smaller jumps in time stamps are jitter
+_LONGEST = 6 * 3600
 _OVERLOAD = 8  # lossy codecs and effects overshoot full scale, but never this far
 _USUAL_LAYOUTS = {3: "3.0", 4: "quad", 5: "5.0", 6: "5.1", 7: "6.1", 8: "7.1"}
 _LEFT = {"FL", "BL", "SL", "FLC", "WL", "DL", "TFL", "TBL", "TSL", "SDL", "BFL", "SSL", "BIL"}
@@ -64,9 +65,11 @@ def read_sound(path: Path, origin: Fraction, start: float, seconds: float, rate:
                 following = time
             runs[-1].blocks.append(_stereo(_floats(frame), [channel.name for channel in frame.layout.channels], warn))
             following += duration
-    samples, end = np.zeros((2, math.ceil(seconds * rate)), np.float32), 0
+    if runs and runs[-1].time > _LONGEST:
+        raise InputError(f"{DAMAGED}: its sound's time stamps jump by hours.")
+    samples, end = np.zeros((2, math.ceil(min(seconds, max(0.0, float(following)) + 1) * rate)), np.float32), 0
     for run in runs:
-        block, at = _resample(np.concatenate(run.blocks, axis=1), run.rate, rate), round(run.time * rate)
+        block, at = resample_sound(np.concatenate(run.blocks, axis=1), run.rate, rate), round(run.time * rate)
         if at - end > IN_STEP * rate:
             warn("its sound starts late or has gaps, which were filled with silence.")
         block, at = block[:, max(0, -at) : max(0, samples.shape[1] - at)], max(0, at)
@@ -78,7 +81,7 @@ def read_sound(path: Path, origin: Fraction, start: float, seconds: float, rate:
 def convert_sound(samples: np.ndarray, source_rate: int, rate: int, warn: Warn) -> np.ndarray:
     """float (channels, N) to float32 (2, M) at `rate`."""
     stereo = _stereo(samples.astype(np.float32), ["NONE"] * len(samples), warn)
-    return _levelled(_resample(stereo, source_rate, rate), warn)
+    return _levelled(resample_sound(stereo, source_rate, rate), warn)
 
 
 def _floats(frame: av.AudioFrame) -> np.ndarray:
@@ -106,7 +109,7 @@ def _stereo(samples: np.ndarray, names: list[str], warn: Warn) -> np.ndarray:
     return gains / max(1.0, gains.sum(axis=1).max()) @ samples
 
 
-def _resample(samples: np.ndarray, source_rate: int, rate: int) -> np.ndarray:
+def resample_sound(samples: np.ndarray, source_rate: int, rate: int) -> np.ndarray:
     if source_rate not in RATES:
         raise InputError(f"a sample rate of {source_rate} Hz is outside {RATES[0]:,} to {RATES[-1]:,} Hz.")
     if source_rate == rate:

@@ -20,7 +20,7 @@ from h3.errors import InputError
 from h3.media.colour import frame_rgb
 from h3.media.container_streams import decode, video_stream
 from h3.media.files import DAMAGED, Warn, open_container
-from h3.media.picture import animation_frames, open_picture
+from h3.media.picture import animation_frames, open_picture, read_picture
 from h3.media.probe import IN_STEP
 from h3.media.shape import SIDEWAYS, cover, display_turn, stretch
 
@@ -34,31 +34,49 @@ class TimedFrame:
     """One source frame. It is only converted if the 24 fps grid lands on it."""
 
     start: float  # in 24ths of a second
-    end: float  # counts for the last shot only: the others stay until the next one
-    aspect: float  # width over height on screen
-    render: Callable[[int], Image.Image]  # takes the short side that is enough
+    end: float  # counts for the last frame only: the others stay until the next one
+    width: float  # on screen, so with a fraction if its pixels are not square
+    height: float
+    render: Callable[[int], Image.Image]  # to RGB; may come back scaled down to the short side that it is given
+
+    @property
+    def aspect(self) -> float:
+        return self.width / self.height
+
+    @property
+    def size(self) -> Size:
+        return Size(max(1, round(self.width)), max(1, round(self.height)))
+
+
+Span = tuple[
+    TimedFrame, int, int
+]  # a source frame, the first frame at 24 fps that shows it, and the one after the last
 
 
 def array_shots(frames: np.ndarray, fps: float) -> Iterator[TimedFrame]:
-    step, aspect = FPS / fps, frames.shape[2] / frames.shape[1]
+    step, (height, width) = FPS / fps, frames.shape[1:3]
     for index, frame in enumerate(frames):
-        yield TimedFrame(
-            index * step, (index + 1) * step, aspect, partial(lambda array, _: Image.fromarray(array), frame)
-        )
+        render = partial(lambda array, _: Image.fromarray(array), frame)
+        yield TimedFrame(index * step, (index + 1) * step, width, height, render)
 
 
-def animation_shots(path: Path, start: float, warn: Warn) -> Iterator[TimedFrame]:
+def still_shots(path: Path, warn: Warn) -> Iterator[TimedFrame]:
+    picture = read_picture(path, warn)
+    yield TimedFrame(0, 1, *picture.size, lambda _: picture)
+
+
+def animation_shots(path: Path, start: float | Fraction, warn: Warn) -> Iterator[TimedFrame]:
     with open_picture(path) as image:
         if image is None:
             raise InputError(f"{DAMAGED}.")
         clock = -1000 * start
         for delay, picture in animation_frames(image, warn):
-            span = clock * FPS / 1000, (clock + delay) * FPS / 1000
-            yield TimedFrame(*span, picture.width / picture.height, partial(lambda ready, _: ready, picture))
+            span = float(clock * FPS / 1000), float((clock + delay) * FPS / 1000)
+            yield TimedFrame(*span, *picture.size, partial(lambda ready, _: ready, picture))
             clock += delay
 
 
-def video_shots(path: Path, origin: Fraction, start: float, warn: Warn) -> Iterator[TimedFrame]:
+def video_shots(path: Path, origin: Fraction, start: float | Fraction, warn: Warn) -> Iterator[TimedFrame]:
     """From `start` seconds after `origin` on the file's clock."""
     with open_container(path) as container:
         stream = video_stream(container)
@@ -82,46 +100,54 @@ def video_shots(path: Path, origin: Fraction, start: float, warn: Warn) -> Itera
             return
         turn = display_turn(first[2])
         for time, duration, frame in _progressive(chain([first], frames), warn):
-            aspect = frame.width * pixel / frame.height
+            width, height = frame.width * pixel, float(frame.height)
             if turn in SIDEWAYS:
-                aspect = frame.height / (frame.width * pixel)
-            yield TimedFrame(position(time), position(time + duration), aspect, partial(render, frame))
+                width, height = height, width
+            yield TimedFrame(position(time), position(time + duration), width, height, partial(render, frame))
 
 
 def resample(
     shots: Iterable[TimedFrame], limit: int, size_for: Callable[[float], Size], warn: Warn
 ) -> tuple[np.ndarray, bool]:
     """At most `limit` frames, uint8 (T, H, W, 3) in the size for the first shot's aspect, and whether more follow."""
-    spans = _spans(shots, warn)
-    if (first := next(spans, None)) is None:
+    shown = spans(shots, warn)
+    if (first := next(shown, None)) is None:
         return np.empty((0, 0, 0, 3), np.uint8), False
     aspect = first[0].aspect
     size = size_for(aspect)
-    frames = np.empty((limit, size.height, size.width, 3), np.uint8)  # pages that stay unused cost nothing
 
-    def fill(shot: TimedFrame, begin: int, end: int) -> None:
-        same_shape = math.isclose(shot.aspect, aspect, rel_tol=0.02)
-        if not same_shape:
-            warn("its shape changes part-way; later frames were cropped to the first one's.")
-        frames[begin:end] = (stretch if same_shape else cover)(shot.render(min(size.width, size.height)), size)
+    def fit(shot: TimedFrame) -> np.ndarray:
+        image = shot.render(min(size.width, size.height))
+        if math.isclose(shot.aspect, aspect, rel_tol=0.02):
+            return stretch(image, size)
+        warn("its shape changes part-way; later frames were cropped to the first one's.")
+        return cover(image, size, shot.aspect)
 
-    end = 0
-    with ThreadPoolExecutor(_WORKERS) as pool:
-        pending: deque[Future[None]] = deque()
-        for shot, begin, end in chain([first], spans):
-            if begin < limit:
-                pending.append(pool.submit(fill, shot, begin, end))
-            if end > limit:
-                break
-            if len(pending) > _WORKERS:
-                pending.popleft().result()
-        for job in pending:
-            job.result()
+    frames, end = np.empty((limit, size.height, size.width, 3), np.uint8), 0  # pages that stay unused cost nothing
+    for pixels, begin, end in rendered(chain([first], shown), limit + 1, fit):  # one more, to learn if it goes on
+        frames[begin:end] = pixels
     return frames[:end], end > limit
 
 
-def _spans(shots: Iterable[TimedFrame], warn: Warn) -> Iterator[tuple[TimedFrame, int, int]]:
-    """Each shot that is seen, with its range of output frames. Rounds as FFmpeg's fps filter and diffusers do."""
+def rendered(
+    shown: Iterable[Span], limit: int, fit: Callable[[TimedFrame], np.ndarray]
+) -> Iterator[tuple[np.ndarray, int, int]]:
+    """The spans that hold the first `limit` frames, in order, each with the pixels that `fit` makes on a thread."""
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        pending: deque[tuple[Future[np.ndarray], int, int]] = deque()
+        for shot, begin, end in shown:
+            pending.append((pool.submit(fit, shot), begin, end))
+            if end >= limit:
+                break
+            if len(pending) > _WORKERS:
+                job, begin, end = pending.popleft()
+                yield job.result(), begin, end
+        for job, begin, end in pending:
+            yield job.result(), begin, end
+
+
+def spans(shots: Iterable[TimedFrame], warn: Warn) -> Iterator[Span]:
+    """The source frames that are seen at 24 fps. Rounds as FFmpeg's fps filter and diffusers do."""
     held, filled = None, 0
     for shot in shots:
         if held is None and shot.start > IN_STEP * FPS:
