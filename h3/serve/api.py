@@ -1,5 +1,6 @@
 """/v1/videos as SGLang and OpenAI have it, uploads, the model's listing and health."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -7,7 +8,6 @@ from fastapi import APIRouter, Query, Request
 from starlette.datastructures import UploadFile
 from starlette.responses import FileResponse, JSONResponse, RedirectResponse, Response
 
-from h3.core.geometry import FPS
 from h3.errors import InputError
 from h3.request import MAX_REFERENCES
 from h3.serve.body_dialects import from_form, from_json, read_wish
@@ -15,9 +15,10 @@ from h3.serve.clips import KINDS
 from h3.serve.http_refusals import NotFound
 from h3.serve.service import Service
 from h3.serve.stored_job import StoredJob
+from h3.serve.titles import download_name
 from h3.serve.uploads import chunks
+from h3.serve.video_replies import video_reply
 
-_STATUS = {"running": "in_progress", "cancelled": "failed"}  # pollers stop only at completed or failed
 _READS = ["GET", "HEAD"]
 _AT_ONCE = 8  # bodies being read; they have threads of their own, so that they never hold up a status call
 
@@ -25,6 +26,9 @@ _AT_ONCE = 8  # bodies being read; they have threads of their own, so that they 
 def api_routes(service: Service) -> APIRouter:
     router, readers = APIRouter(), anyio.CapacityLimiter(_AT_ONCE)
     store, limit = service.store, service.options.max_upload_bytes
+
+    def reply(job: StoredJob, request: Request) -> dict[str, Any]:
+        return video_reply(job, service, request.base_url)
 
     @router.api_route("/health", methods=_READS)
     async def health() -> Response:
@@ -61,7 +65,7 @@ def api_routes(service: Service) -> APIRouter:
                 job = await anyio.to_thread.run_sync(submit, form.multi_items(), limiter=readers)
         else:
             job = await anyio.to_thread.run_sync(submit, await request.body(), limiter=readers)
-        return _video(job, service, request)
+        return reply(job, request)
 
     @router.get("/v1/videos")
     def listing(
@@ -69,41 +73,65 @@ def api_routes(service: Service) -> APIRouter:
         after: str | None = None,
         limit: Annotated[int, Query(ge=1, le=100)] = 20,
         order: Literal["asc", "desc"] = "desc",
+        search: str | None = None,
+        seed: int | None = None,
+        favourites: bool = False,
+        cancelled: bool = False,
     ) -> Response:
-        jobs = store.page(after, limit + 1, newest_first=order == "desc")
-        data = [_video(job, service, request) for job in jobs[:limit]]
+        paging: dict[str, Any] = {"after": after, "limit": limit + 1, "newest_first": order == "desc"}
+        if search is None and seed is None and not favourites:
+            data = [reply(job, request) for job in store.page(**paging)]
+        else:
+            found = store.search(search or "", seed=seed, favourites=favourites, cancelled=cancelled, **paging)
+            data = [reply(each.job, request) | {"matches": [take.number for take in each.takes]} for each in found]
+        data, more = data[:limit], len(data) > limit
         ends = {"first_id": data[0]["id"] if data else None, "last_id": data[-1]["id"] if data else None}
-        return JSONResponse({"object": "list", "data": data, "has_more": len(jobs) > limit, **ends})
+        return JSONResponse({"object": "list", "data": data, "has_more": more, **ends})
 
     @router.get("/v1/videos/{job_id}")
     async def retrieve(job_id: str, request: Request) -> Response:
-        return JSONResponse(_video(store.get(job_id), service, request))
+        return JSONResponse(reply(store.get(job_id), request))
 
     @router.delete("/v1/videos/{job_id}")
     def delete(job_id: str, request: Request) -> dict[str, Any]:
-        video = _video(store.get(job_id), service, request)
-        service.delete(job_id)
-        return video | {"object": "video.deleted", "status": "deleted", "deleted": True, "url": None}
+        take = _named_take(request)
+        before, left = reply(store.get(job_id), request), service.delete(job_id, take)
+        if left.state != "deleted":
+            return reply(left, request)
+        gone = dict.fromkeys(("url", "urls", "file_paths", "num_outputs")) | {"takes": []}
+        return before | gone | {"object": "video.deleted", "status": "deleted", "deleted": True}
 
     @router.post("/v1/videos/{job_id}/cancel")
     def cancel(job_id: str, request: Request) -> dict[str, Any]:
-        store.end(job_id, "cancelled")
-        return _video(store.get(job_id), service, request)
+        return reply(service.cancel(job_id, _named_take(request)), request)
+
+    @router.post("/v1/videos/{job_id}/requeue")
+    def requeue(job_id: str, request: Request) -> dict[str, Any]:
+        return reply(service.requeue(job_id, _named_take(request)), request)
+
+    @router.put("/v1/videos/{job_id}/favourite")
+    @router.delete("/v1/videos/{job_id}/favourite")
+    def favourite(job_id: str, request: Request) -> dict[str, Any]:
+        return reply(service.favour(job_id, _named_take(request) or 0, request.method == "PUT"), request)
 
     @router.api_route("/v1/videos/{job_id}/content", methods=_READS)
-    def content(job_id: str, variant: str = "video", take: Annotated[int, Query(ge=0)] = 0) -> Response:
+    def content(
+        job_id: str, request: Request, variant: str = "video", take: Annotated[int | None, Query(ge=0)] = None
+    ) -> Response:
         job = store.get(job_id)
         if variant.isdecimal() and len(variant) < 4:
             variant, take = "video", int(variant)
         if variant not in KINDS:
             raise InputError(f"variant: expected a take's number or one of {', '.join(KINDS)}, not {variant!r:.40}.")
-        if take >= len(job.done):
-            coming = job.active and take < job.order.takes
-            raise NotFound(f"{job.id} is not finished yet." if coming else f"{job.id} has no take {take}.")
+        if take is None:
+            take = min([each.number for each in job.done] or job.unmade, default=0)
+        seed = job.take(take).seed
         if not (path := service.clips.file(job.id, take, variant)).is_file():
             raise NotFound(f"The file of {job.id} has been removed from the server's disk.")
-        cache = {"Cache-Control": "private, max-age=3600"}
-        return FileResponse(path, headers=cache, filename=f"{job.id}-{path.name}", content_disposition_type="inline")
+        name = download_name(job.order.request["prompt"], seed, variant)
+        file = FileResponse(path, filename=name, content_disposition_type="inline", stat_result=path.stat())
+        tag = file.headers["etag"]
+        return Response(status_code=304, headers={"ETag": tag}) if request.headers.get("if-none-match") == tag else file
 
     @router.api_route("/v1/{route:path}", methods=[*_READS, "POST", "PUT", "PATCH", "DELETE"])
     async def unknown(route: str, request: Request) -> Response:
@@ -115,29 +143,11 @@ def api_routes(service: Service) -> APIRouter:
     return router
 
 
-def _video(job: StoredJob, service: Service, request: Request) -> dict[str, Any]:
-    order, live, done = job.order, service.supervisor.live, job.done
-    share = live.share if live and (live.job_id, live.take) == (job.id, len(done)) else 0
-    error = {"failed": job.error, "cancelled": "The job was cancelled."}.get(job.state)
-    peak = max((take.peak_bytes or 0 for take in done), default=0)
-    return {
-        "id": job.id,
-        "object": "video",
-        "model": order.model,
-        "status": _STATUS.get(job.state, job.state),
-        "progress": 100 if job.state == "completed" else min(99, int(100 * (len(done) + share) / order.takes)),
-        "created_at": int(job.created),
-        "completed_at": job.ended and int(job.ended),
-        "size": f"{order.width}x{order.height}",
-        "seconds": f"{order.frames / FPS:.3f}".rstrip("0").rstrip("."),
-        "url": f"{request.base_url}v1/videos/{job.id}/content" if done else None,
-        "file_path": str(service.clips.file(job.id, 0)) if done else None,
-        "error": error and {"code": job.state, "message": error},
-        "inference_time_s": round(sum(take.seconds for take in done), 3) if done else None,
-        "peak_memory_mb": round(peak / 2**20, 1) if peak else None,
-        "prompt": order.request["prompt"],
-        "seed": order.request["seed"],
-        "n": order.takes,
-        "preset": order.preset,
-        "warnings": done[-1].warnings if done else order.warnings,
-    }
+def _named_take(request: Request) -> int | None:
+    """None stands for the whole job. So a slip such as `?take=` or `?takes=1` is refused, and not passed over."""
+    match request.query_params.multi_items():
+        case [("take" | "variant", number)] if re.fullmatch("[0-9]{1,3}", number):
+            return int(number)
+        case given if any(name.lower().startswith(("take", "variant")) for name, _ in given):
+            raise InputError(f"Name one take as take=N, or none for the whole job, not {request.url.query!r:.80}.")
+    return None

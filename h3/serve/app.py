@@ -1,5 +1,6 @@
 """The API and the studio as one web application, and the server that runs it."""
 
+import errno
 import logging
 import os
 import socket
@@ -19,7 +20,7 @@ from h3.errors import H3Error, InputError
 from h3.serve.api import api_routes
 from h3.serve.gradio_limits import GradioLimits
 from h3.serve.guard import Guard
-from h3.serve.http_refusals import error_reply, refuse
+from h3.serve.http_refusals import DiskFull, error_reply, refuse
 from h3.serve.login import login_routes
 from h3.serve.serve_options import ServeOptions
 from h3.serve.service import Service
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def build_api(service: Service, **more: Any) -> FastAPI:
     handlers: dict[Any, Any] = dict.fromkeys(
-        (H3Error, RequestValidationError, HTTPException, OSError, ClientDisconnect), _explain
+        (H3Error, RequestValidationError, HTTPException, OSError, ClientDisconnect, Exception), _explain
     )
     # FastAPI's documentation pages load their scripts from another host.
     app = FastAPI(openapi_url=None, exception_handlers=handlers, **more)
@@ -58,7 +59,7 @@ def run(options: ServeOptions) -> None:
     with _listen(options) as listener, closing(Service(options)) as service:
         # Gradio reads these when it is imported. Its usual folder is shared with other apps, and it serves all of it.
         os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-        os.environ["GRADIO_TEMP_DIR"] = str(options.outputs / "cache" / "gradio")
+        os.environ["GRADIO_TEMP_DIR"] = str(options.cache / "gradio")
         from h3.serve.ui import mount_studio
 
         app = guarded(mount_studio(build_api(service, lifespan=lifespan), service), options)
@@ -95,5 +96,9 @@ async def _explain(_: object, error: Exception) -> Response:
             return error_reply(error.status_code, "invalid_request", error.detail)
         case ClientDisconnect():
             return refuse(InputError("The connection closed before the request was whole."))
-    log.error("A request failed: %s", error)
-    return error_reply(500, "server_error", getattr(error, "strerror", None) or str(error))
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            return refuse(DiskFull())
+        case H3Error() | OSError():
+            log.error("A request failed: %s", error)
+            return error_reply(500, "server_error", getattr(error, "strerror", None) or str(error))
+    return error_reply(500, "server_error", "The server failed. Its log says why.")  # Starlette goes on to log it

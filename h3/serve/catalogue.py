@@ -13,9 +13,12 @@ from h3.planning.recipe import MAX_LORAS
 from h3.record import request_json
 from h3.request import MAX_REFERENCES, Request
 from h3.serve.serve_options import ServeOptions
+from h3.serve.stored_job import StoredOrder
 from h3.serve.uploads import Uploads
 
 KEYFRAMES = ("first_frame", "last_frame")
+
+_OF_THE_SERVER = {"files", "memory", "parallel", "expansion"}  # settings that a stored job does not keep
 
 
 class Catalogue:
@@ -28,12 +31,36 @@ class Catalogue:
         self.configs = find_model(options.model, files=usual.files)
         self.geometry = self.configs.geometry
         self.model = Path(self.configs.name).name if Path(self.configs.name).is_absolute() else self.configs.name
+        self.weights = [self.configs.name, *self.configs.files.weights]
 
     def settings(self, preset: str | None = None, overrides: dict[str, Any] | None = None) -> Settings:
         if preset is not None and preset not in self.presets:
             raise InputError(f"Unknown preset {preset!r:.40}. Choose from {', '.join(self.presets)}.")
         base = self._settings[preset or self.preset]
         return Settings(**overlay(base.model_dump(), overrides)) if overrides else base
+
+    @staticmethod
+    def to_store(settings: Settings) -> dict[str, Any]:
+        return settings.model_dump(mode="json", exclude=_OF_THE_SERVER)
+
+    def settings_of(self, order: StoredOrder) -> Settings:
+        """Those that the job was accepted with, whatever the server's config has become since."""
+        if order.settings is None:
+            return self.settings(order.preset, order.overrides)
+        usual = self.settings(order.preset if order.preset in self.presets else None)
+        return Settings(**order.settings | usual.model_dump(include=_OF_THE_SERVER))
+
+    def lacks(self, order: StoredOrder) -> str | None:
+        """Why this server, as it was started, cannot make a job that it or an earlier one accepted."""
+        if order.model != self.model or order.weights not in (None, self.weights):
+            then, now = " with ".join(order.weights or [order.model]), " with ".join(self.weights)
+            return f"This was queued for {then}, and the server now runs {now}."
+        try:
+            self.settings_of(order)
+            self._lora_paths(order.request.get("loras") or [])
+        except InputError as error:
+            return str(error)
+        return None
 
     def loras(self) -> dict[str, Path]:
         """By name. Read afresh, so that a new file needs no restart."""
@@ -46,9 +73,7 @@ class Catalogue:
         loras = [loras] if isinstance(loras, str) else loras
         if not isinstance(loras, list) or len(loras) > MAX_LORAS:
             raise InputError(f"loras: expected a list of at most {MAX_LORAS} names.")
-        known = self.loras() if loras else {}
-        paths = [_lora_path(str(lora), known) for lora in loras]
-        return self.with_media(fields | {"loras": paths}, lambda uri: self._uploads.path(str(uri)))
+        return self.with_media(fields | {"loras": self._lora_paths(loras)}, lambda uri: self._uploads.path(str(uri)))
 
     def fields(self, request: Request) -> dict[str, Any]:
         """The inverse of `request`."""
@@ -60,6 +85,10 @@ class Catalogue:
     def with_media(fields: dict[str, Any], resolve: Callable[[Any], Path]) -> Request:
         Request(**_map_media(fields, lambda _: "unread"))  # all else is checked before anything is fetched
         return Request(**_map_media(fields, resolve))
+
+    def _lora_paths(self, loras: list[Any]) -> list[str]:
+        known = self.loras() if loras else {}
+        return [_lora_path(str(lora), known) for lora in loras]
 
 
 def _lora_path(text: str, known: dict[str, Path]) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
@@ -14,7 +14,8 @@ from h3.serve.serve_options import ServeOptions, is_loopback
 
 COOKIE = "h3_session"
 
-_OPEN = ("/health", "/login")
+_OPEN = ("/health", "/login", "/logout")
+_GRADIOS_CODE = ("/assets/", "/static/")
 _FILE_ROUTES = ("/v1/videos", "/v1/files", "/gradio_api/upload")
 _SMALL_BODY = 2**20  # bytes, for routes that take no files, and for the fields around a file
 _OPEN_BODY = 4096
@@ -35,6 +36,11 @@ def same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
+def from_browser(request: HTTPConnection) -> bool:
+    """Whether a person will see the reply as a page."""
+    return "text/html" in request.headers.get("accept", "")
+
+
 class Guard:
     def __init__(self, app: ASGIApp, options: ServeOptions) -> None:
         self._app, self._options = app, options
@@ -45,8 +51,10 @@ class Guard:
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
-        request = HTTPConnection(scope)
-        limit = self._body_limit(scope["path"])
+        if self._options.api_key:  # without one, the true Host is what keeps other sites out
+            _take_proxys_host(scope)
+        request, path = HTTPConnection(scope), scope["path"]
+        limit = self._body_limit(path)
         too_large = TooLarge(f"The request is over the limit of {max(1, limit // 2**20)} MB.")
         received, started = 0, False
 
@@ -62,7 +70,10 @@ class Guard:
             nonlocal started
             if message["type"] == "http.response.start":
                 started = True
-                MutableHeaders(scope=message).update(_HEADERS)
+                (headers := MutableHeaders(scope=message)).update(_HEADERS)
+                # A browser must ask again each time: the file may have been deleted, or the key changed.
+                if not path.startswith(_GRADIOS_CODE):
+                    headers.setdefault("cache-control", "private, no-cache")
             await send(message)
 
         try:
@@ -72,9 +83,10 @@ class Guard:
                 raise too_large
             await self._app(scope, counted, stamped)
         except HttpRefusal as refusal:
-            to_login = isinstance(refusal, Unauthorized) and scope["path"] == "/"
+            wants_page = scope["method"] == "GET" and (scope["path"] == "/" or from_browser(request))
             if not started:
-                await (RedirectResponse("login", 303) if to_login else refuse(refusal))(scope, receive, stamped)
+                to_login = wants_page and isinstance(refusal, Unauthorized)
+                await (_sign_in_first(scope) if to_login else refuse(refusal))(scope, receive, stamped)
 
     def _body_limit(self, path: str) -> int:
         if path in _OPEN:
@@ -105,6 +117,20 @@ class Guard:
             return
         if not same(request.cookies.get(COOKIE, ""), self._token):
             raise Unauthorized("This server needs its key: sign in, or send the header Authorization: Bearer KEY.")
+
+
+def _sign_in_first(scope: Scope) -> RedirectResponse:
+    """The address is relative, so that it also holds behind a proxy that adds a prefix."""
+    path, query = quote(scope["path"]).removeprefix("/"), scope["query_string"].decode("latin-1")
+    back = path + (query and f"?{query}")
+    return RedirectResponse("../" * path.count("/") + "login" + (back and f"?next={quote(back, safe='')}"), 303)
+
+
+def _take_proxys_host(scope: Scope) -> None:
+    """Replies hold URLs, and these must have the name under which the client reached the proxy."""
+    headers = MutableHeaders(scope=scope)
+    if host := headers.get("x-forwarded-host", "").partition(",")[0].strip():
+        headers["host"] = host
 
 
 def _host_name(host: str) -> str:

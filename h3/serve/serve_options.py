@@ -44,6 +44,11 @@ class ServeOptions(Checked):
     def max_upload_bytes(self) -> int:
         return self.max_upload_mb * 2**20
 
+    @property
+    def cache(self) -> Path:
+        """Cleared at each start, so it has a name that no folder of the user's would have."""
+        return self.outputs / "h3-cache"
+
     @field_validator("config", "outputs")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:

@@ -1,12 +1,14 @@
 """What the API and the studio share: one output folder, one queue, one group of ranks."""
 
-import fcntl
+import logging
 import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from h3.errors import InputError
 from h3.events import Monitor
@@ -14,12 +16,15 @@ from h3.expansion import Expander, Expansion
 from h3.serve.catalogue import Catalogue
 from h3.serve.client_uris import Sources
 from h3.serve.clips import Clips
+from h3.serve.http_refusals import DiskFull, Unavailable
 from h3.serve.plan_cache import PlanCache
 from h3.serve.serve_options import ServeOptions
 from h3.serve.store import Store
-from h3.serve.stored_job import StoredJob, StoredOrder
+from h3.serve.stored_job import StoredJob, StoredOrder, TakeId
 from h3.serve.supervisor import Supervisor
 from h3.serve.uploads import Uploads
+
+log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 3600
 
@@ -30,32 +35,36 @@ class Service:
         with ExitStack() as stack:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
-                fcntl.flock(stack.enter_context((folder / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                stack.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
+                self.uploads = Uploads(folder / "uploads", options.max_upload_bytes)
+                self.clips = Clips(folder / "clips")
+            except Timeout:
                 raise InputError(f"Another server is using {folder}. Stop it, or give --outputs.") from None
             except OSError as error:
                 raise InputError(f"Cannot keep outputs in {folder}: {error.strerror}.") from None
-            shutil.rmtree(folder / "cache" / "gradio", ignore_errors=True)
-            self.uploads = Uploads(folder / "uploads", options.max_upload_bytes)
+            shutil.rmtree(options.cache, ignore_errors=True)
             self.sources = Sources(self.uploads, options)
             self.catalogue = Catalogue(options, self.uploads)
             self.planner = PlanCache(self.catalogue, options)
-            self.clips, self.store = Clips(folder / "clips"), Store(folder / "jobs.sqlite")
+            self.store = Store(folder / "jobs.sqlite")
             stack.callback(self.store.close)
+            self.supervisor = Supervisor(options, self.catalogue, self.store, self.clips)
+            # While jobs are missing from the store, nothing says which uploads they use.
+            self._next_sweep = -float("inf") if self._compare_clips() else float("inf")
             self.close = stack.pop_all().close
-        self.supervisor = Supervisor(options, self.catalogue, self.store, self.clips)
-        self._swept = -float("inf")
 
     @contextmanager
     def working(self, on_hopeless: Callable[[str], None]) -> Iterator[None]:
         """The ranks take jobs for as long as the block lasts."""
-        self.store.requeue(crashed=True)
+        with suppress(Unavailable):  # the supervisor tries again before its first job
+            self.store.interrupt(crashed=True)
         self.supervisor.start(on_hopeless)
         try:
             yield
         finally:
             self.supervisor.stop()
-            self.store.requeue(crashed=False)
+            with suppress(Unavailable):  # the next start does it
+                self.store.interrupt(crashed=False)
 
     def submit(
         self,
@@ -65,13 +74,15 @@ class Service:
         *,
         takes: int = 1,
         apart: bool = False,
+        made_from: TakeId | None = None,
     ) -> list[StoredJob]:
-        """Check a request in full and queue it. With `apart` each take is a job, to be kept or deleted alone."""
+        """Check a request in full and queue it. With `apart` each take is a job of its own."""
         self.store.check_room(takes, self.options.max_queue)
         seed = secrets.randbits(32) if fields.get("seed") is None else fields["seed"]
         request = self.catalogue.request(fields | {"seed": seed})
         request.replace(seed=(request.seed or 0) + takes - 1)  # the last take's seed must be valid too
-        plan = self.planner.plan(request, self.catalogue.settings(preset, overrides))
+        settings = self.catalogue.settings(preset, overrides)
+        plan = self.planner.plan(request, settings)
         if plan.forecast.refusal:
             raise InputError(plan.forecast.refusal)
         stored = self.catalogue.fields(request)
@@ -83,24 +94,46 @@ class Service:
                     overrides=overrides or {},
                     takes=1 if apart else takes,
                     model=self.catalogue.model,
+                    settings=self.catalogue.to_store(settings),
+                    weights=self.catalogue.weights,
+                    made_from=made_from,
                     **{name: plan.facts[name] for name in ("width", "height", "frames", "rows", "steps", "warnings")},
                 )
             )
             for offset in range(takes if apart else 1)
         ]
         self.store.add(jobs, self.options.max_queue)
-        if time.monotonic() - self._swept > _SWEEP_SECONDS:
-            self._swept = time.monotonic()
+        if time.monotonic() > self._next_sweep:
+            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
             self.uploads.sweep(self.store.uploads())
         return jobs
 
-    def delete(self, job_id: str) -> None:
-        """A running job stops at its next step."""
-        job = self.store.get(job_id)
-        self.store.delete(job.id)
-        live = self.supervisor.live
-        if not live or live.job_id != job.id:  # else the supervisor does it, once the ranks have stopped writing
-            self.clips.remove(job.id)
+    def cancel(self, job_id: str, take: int | None = None) -> StoredJob:
+        """The job, or one take of it. A running take stops at its next step, and finished ones stay."""
+        return self.store.change(job_id, lambda job: job.cancelling(take))
+
+    def requeue(self, job_id: str, take: int | None = None) -> StoredJob:
+        """Undo a cancel, or try a failed job again. The job has its old place in the queue."""
+
+        def again(job: StoredJob) -> StoredJob:
+            queued = job.requeued(take)
+            self.store.check_room(len(queued.unmade) - job.active * len(job.unmade), self.options.max_queue)
+            return queued
+
+        return self.store.change(job_id, again)
+
+    def favour(self, job_id: str, take: int, favourite: bool = True) -> StoredJob:
+        return self.store.change(job_id, lambda job: job.favouring(take, favourite))
+
+    def delete(self, job_id: str, take: int | None = None) -> StoredJob:
+        """The job, or one take of it, with its files. Returns what is left."""
+        try:
+            left = self.store.change(job_id, lambda job: job.deleting(take))
+        except DiskFull:  # the files go first, to make room for the store to say so
+            self.supervisor.discard(job_id, self.store.get(job_id).deleting(take).deleted_takes)
+            left = self.store.change(job_id, lambda job: job.deleting(take))
+        self.supervisor.discard(job_id, left.deleted_takes)
+        return left
 
     def expand(self, fields: dict[str, Any]) -> Expansion:
         request, settings = self.catalogue.request(fields | {"seed": secrets.randbits(31)}), self.catalogue.settings()
@@ -112,3 +145,15 @@ class Service:
             return expander.expand(request.prompt, inputs, seed=request.seed or 0, monitor=Monitor())
         finally:
             expander.release()
+
+    def _compare_clips(self) -> bool:
+        """Whether the store knows every job that has clips. Also finishes any delete that a kill cut short."""
+        states, on_disk, folder = self.store.states(), self.clips.job_ids(), self.clips.folder
+        for job_id in on_disk & states.keys():
+            self.supervisor.clean_up(job_id)
+        if unknown := sorted(on_disk - states.keys()):
+            cause = f"{folder} holds jobs that jobs.sqlite lacks: {len(unknown)}, such as {unknown[0]}."
+            if not states:
+                raise InputError(f"{cause} Put jobs.sqlite back, or move that folder away to start afresh.")
+            log.warning("%s They are left alone, and not listed.", cause)
+        return not unknown

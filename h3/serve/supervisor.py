@@ -4,19 +4,22 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from h3.config.settings import Settings
-from h3.errors import Cancelled, H3Error, InputError, one_line
+from h3.errors import Cancelled, H3Error, one_line
 from h3.record import request_json
 from h3.request import Request
 from h3.serve.catalogue import Catalogue
 from h3.serve.clips import KINDS, Clips
+from h3.serve.http_refusals import NotFound, Unavailable
+from h3.serve.job_queue import JobQueue
 from h3.serve.live import Live
-from h3.serve.serve_options import ServeOptions
+from h3.serve.serve_options import MAX_TAKES, ServeOptions
 from h3.serve.store import Store
 from h3.serve.stored_job import StoredJob, Take
 from h3.serve.tasks import perform
@@ -25,6 +28,7 @@ from h3.serve.worker_group import Message, RanksLost, WorkerGroup
 log = logging.getLogger(__name__)
 
 _START_SECONDS = 600
+_RETRY_SECONDS = 0.25  # between tries at a write to the store
 _LONGEST_PAUSE = 60  # seconds between tries at starting the ranks
 
 
@@ -38,6 +42,7 @@ class Health:
     machine: str = ""
     memory: int | None = None  # bytes on one card
     problem: str | None = None  # why the last try at starting the ranks failed
+    paused: str | None = None  # why the queue waits, though the ranks are ready
 
 
 class Supervisor:
@@ -45,6 +50,7 @@ class Supervisor:
 
     def __init__(self, options: ServeOptions, catalogue: Catalogue, store: Store, clips: Clips) -> None:
         self._options, self._catalogue, self._store, self._clips = options, catalogue, store, clips
+        self._queue = JobQueue(store, catalogue, clips)
         self.health = Health(ready=False)
         self.live: Live | None = None
         self._errands: queue.Queue[tuple[Message, Future[Message]]] = queue.Queue()
@@ -71,6 +77,19 @@ class Supervisor:
                 if self.health.problem and answer.cancel():
                     raise H3Error(f"The workers cannot start: {self.health.problem}") from None
         raise H3Error("The server is shutting down.")
+
+    def discard(self, job_id: str, takes: Set[int]) -> None:
+        """Remove the files of deleted takes. One that the ranks are still making is left to `clean_up`."""
+        live = self.live
+        if live and live.job_id == job_id:
+            self._clips.remove(job_id, takes - {live.take})
+        else:
+            self._clips.remove(job_id, takes)
+            self._clips.tidy(job_id)
+
+    def clean_up(self, job_id: str) -> None:
+        job = self._store.find(job_id)
+        self.discard(job_id, job.deleted_takes if job else set(range(MAX_TAKES)))
 
     def _run(self, on_hopeless: Callable[[str], None]) -> None:
         pause = 0.0
@@ -101,12 +120,18 @@ class Supervisor:
         log.info("The workers are ready: %s", machine)
 
     def _work(self, ranks: WorkerGroup) -> None:
-        self._store.requeue(crashed=True)  # a job whose end could not be written, as on a full disk
+        self._insist(lambda: self._store.interrupt(crashed=True))
         while self._check_stop():
             ranks.receive()  # waits a tick, and raises if an idle rank has died
             self._run_errands(ranks)
-            if job := self._store.claim():
-                self._run_job(ranks, job)
+            try:
+                job = self._queue.next_job()
+            except Unavailable as error:
+                self._pause(str(error))
+            else:
+                self._pause(None)
+                if job:
+                    self._run_take(ranks, job)
 
     def _run_errands(self, ranks: WorkerGroup) -> None:
         while not self._errands.empty():
@@ -121,49 +146,72 @@ class Supervisor:
                 if isinstance(error, RanksLost):
                     raise
 
-    def _run_job(self, ranks: WorkerGroup, job: StoredJob) -> None:
+    def _run_take(self, ranks: WorkerGroup, job: StoredJob) -> None:
+        number = job.unmade[0]
         try:
-            if job.order.model != self._catalogue.model:
-                raise InputError(f"This was queued for {job.order.model}, and the server now runs another model.")
-            for take in range(len(job.done), job.order.takes):
-                self._store.add_take(job.id, self._make(ranks, job, take))
-            self._store.end(job.id, "completed")
+            take = self._make(ranks, job, number)
+            self._record(job.id, lambda now: now.with_take(take))
         except Cancelled:
             pass  # whoever cancelled has said so in the store
         except _Stopping:
             ranks.stop()
             raise
         except Exception as error:
-            log.error("%s failed: %s", job.id, error)
-            self._store.end(job.id, "failed", str(error) if isinstance(error, H3Error) else one_line(error))
+            cause = str(error) if isinstance(error, H3Error) else one_line(error)
+            log.error("%s failed: %s", job.id, cause)
+            if self._clips.has_room(job.order):  # if not, the disk is to blame, and the take waits for room
+                self._record(job.id, lambda now: now.ending("failed", cause) if now.wants(number) else now)
+            self._record(job.id, lambda now: now.interrupted(crashed=False))
             if isinstance(error, RanksLost) or not isinstance(error, H3Error):
                 ranks.stop()
                 raise
         finally:
             self.live = None
-            (self._clips.remove if self._store.state(job.id) == "deleted" else self._clips.tidy)(job.id)
+            self.clean_up(job.id)
+
+    def _record(self, job_id: str, change: Callable[[StoredJob], StoredJob]) -> None:
+        with suppress(NotFound):  # it has been deleted meanwhile
+            self._insist(lambda: self._store.change(job_id, change))
+
+    def _insist(self, write: Callable[[], object]) -> None:
+        """A locked store or a full disk holds the queue up, and costs no clip."""
+        while True:
+            try:
+                write()
+                return self._pause(None)
+            except Unavailable as error:
+                self._pause(str(error))
+                self._stopping.wait(_RETRY_SECONDS)
+                self._check_stop()
+
+    def _pause(self, reason: str | None) -> None:
+        if reason and reason != self.health.paused:
+            log.warning("The queue waits: %s", reason)
+        self.health = replace(self.health, paused=reason)
 
     def _make(self, ranks: WorkerGroup, job: StoredJob, take: int) -> Take:
         order, began = job.order, time.monotonic()
         pixels = order.width * order.height * order.frames
 
         def wanted() -> bool:
-            return self._check_stop() and self._store.state(job.id) == "running"
+            now = self._store.find(job.id)
+            return self._check_stop() and now is not None and now.wants(take)
 
         def on_news(news: Message) -> None:
             self.live = self.live and self.live.after(news)
 
+        self.live = Live(job.id, take, self._decode_pace * pixels)  # from here on, `discard` keeps off its files
         if not wanted():
             raise Cancelled
-        self.live = Live(job.id, take, self._decode_pace * pixels)
         seed = order.request["seed"] + take
         request = self._catalogue.request(order.request | {"seed": seed})
-        task = _task("generate", request, self._catalogue.settings(order.preset, order.overrides))
+        task = _task("generate", request, self._catalogue.settings_of(order))
         task["files"] = {kind: str(self._clips.file(job.id, take, kind)) for kind in KINDS}
         results = perform(ranks, task, stall=self._options.stall_seconds, wanted=wanted, on_news=on_news)
         timings, peak = results[0]["timings"], max(result["peak_bytes"] or 0 for result in results)
         self._decode_pace = timings["decode"] / pixels
-        return Take(seed, time.monotonic() - began, timings, peak or None, self.health.machine, results[0]["warnings"])
+        seconds, warnings = time.monotonic() - began, results[0]["warnings"]
+        return Take(seed, seconds, timings, peak or None, self.health.machine, warnings, take, time.time())
 
     def _check_stop(self) -> bool:
         if self._stopping.is_set():

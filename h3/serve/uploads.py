@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,7 +20,9 @@ from h3.serve.serve_options import MAX_INPUT_PIXELS
 PREFIX = "upload:"
 UNUSED_SECONDS = 24 * 3600  # an upload that no job uses is kept this long
 
-_NAME = re.compile(r"[0-9a-f]{32}/[^/\0\ud800-\udfff]{1,120}")
+_ARRIVING = ".h3-upload-"
+_DIGEST = "[0-9a-f]{32}"
+_NAME = re.compile(_DIGEST + r"/[^/\\\0\ud800-\udfff]{1,120}")
 
 
 def chunks(file: BinaryIO) -> Iterator[bytes]:
@@ -34,7 +37,7 @@ class Uploads:
     def add(self, content: Iterable[bytes], name: str) -> Path:
         """Keep a picture, a video or a sound. Anything else is refused, and leaves nothing behind."""
         name, digest = _file_name(name), hashlib.sha256()
-        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".part") as scratch:
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=_ARRIVING) as scratch:
             with (arriving := Path(scratch, name)).open("wb") as file:
                 for chunk in content:
                     digest.update(chunk)
@@ -71,14 +74,23 @@ class Uploads:
         }
 
     def sweep(self, used: set[str]) -> None:
-        """Remove old uploads, apart from those whose URIs are in `used`."""
+        """Remove old uploads, apart from those whose URIs are in `used`. Whatever h3 did not put here stays."""
         digests = {uri.removeprefix(PREFIX).partition("/")[0] for uri in used}
         for folder in self.folder.iterdir():
-            try:
-                if folder.name not in digests and time.time() - folder.stat().st_mtime > UNUSED_SECONDS:
+            with suppress(OSError):
+                if folder.name in digests or time.time() - folder.stat().st_mtime <= UNUSED_SECONDS:
+                    continue
+                if folder.name.startswith(_ARRIVING):
                     shutil.rmtree(folder)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
+                elif re.fullmatch(_DIGEST, folder.name):
+                    for path in [path for path in folder.iterdir() if _digest(path) == folder.name]:
+                        path.unlink()
+                    folder.rmdir()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _file_name(name: str) -> str:

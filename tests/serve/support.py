@@ -1,9 +1,12 @@
 import base64
+import time
 
 import torch
 from safetensors.torch import save_file
 
 from h3.checkpoint.model_configs import find_model
+from h3.serve.clips import KINDS
+from h3.serve.stored_job import Take
 
 
 def data_uri(path):
@@ -18,6 +21,23 @@ def keyframe_body(uri, **more):
 def refusal(reply, status=400):
     assert reply.status_code == status, reply.text
     return reply.json()["error"]["message"]
+
+
+def until(look):
+    deadline = time.monotonic() + 120
+    while not look():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def finish(service, job_id, *numbers):
+    """Record these takes as the supervisor would, each with files that hold their own names."""
+    for number in numbers:
+        for path in (service.clips.file(job_id, number, kind) for kind in KINDS):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(path.name)
+        take = Take(service.store.get(job_id).order.request["seed"] + number, 1.0, {}, None, "CPU", [], number)
+        service.store.change(job_id, lambda job, take=take: job.starting().with_take(take))
 
 
 def write_lora(path):

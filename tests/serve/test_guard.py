@@ -5,9 +5,10 @@ import pytest
 from h3 import InputError
 from h3.cli import main
 from h3.serve.serve_options import ServeOptions
-from tests.serve.support import refusal
+from tests.serve.support import finish, refusal
 
 KEY = "open sesame"
+BROWSER = {"Accept": "text/html,*/*;q=0.8"}
 
 
 def test_another_host_needs_a_key():
@@ -41,6 +42,28 @@ def test_signing_in(connect):
     assert client.get("/v1/videos").status_code == 200
 
 
+def test_a_clips_link_leads_through_sign_in_to_the_clip_until_sign_out(connect):
+    client = connect(api_key=KEY)
+    (job,) = client.service.submit({"prompt": "A kite"}, None, takes=2)
+    finish(client.service, job.id, 0, 1)
+    link = f"/v1/videos/{job.id}/content?variant=video&take=1"
+    page = client.get(link, headers=BROWSER)
+    assert (page.url.path, 'type="password"' in page.text) == ("/login", True)
+    assert client.post(page.url, data={"password": KEY}, headers=BROWSER).text == "1.mp4"
+    assert "Sign out" in client.get("/logout").text
+    assert client.get(link).text == "1.mp4"
+    assert client.post("/logout", headers=BROWSER).url.path == "/login"
+    refusal(client.get(link), 401)
+
+
+def test_signing_in_never_leads_to_another_site(connect):
+    client, form = connect(), {"password": KEY}
+    for onward in ("//elsewhere.invalid", "https://elsewhere.invalid", "\\\\elsewhere.invalid", "a\r\nb: c"):
+        reply = client.post("/login", params={"next": onward}, data=form, headers=BROWSER, follow_redirects=False)
+        assert reply.next_request.url.host == "127.0.0.1"
+        assert reply.headers["location"].isprintable()
+
+
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
@@ -48,6 +71,7 @@ def test_signing_in(connect):
         ({"Host": "[::1]:7860"}, 200),
         ({"Host": "rebound.invalid", "Origin": "http://rebound.invalid"}, 403),
         ({"Origin": "http://elsewhere.invalid"}, 403),
+        ({"Host": "rebound.invalid", "X-Forwarded-Host": "localhost"}, 403),
         ({"Origin": "null"}, 403),
         ({"Sec-Fetch-Site": "same-site", "Sec-Fetch-Mode": "navigate"}, 403),
     ],

@@ -1,13 +1,13 @@
 """The supervisor against a scripted rank. test_server.py kills real ones."""
 
 import sys
-import time
 
 import psutil
 import pytest
 
 from h3.serve import tasks, worker_group
 from h3.serve.worker_group import RanksLost
+from tests.serve.support import until
 
 
 @pytest.fixture(autouse=True)
@@ -17,13 +17,6 @@ def broken_card(tmp_path, monkeypatch):
     command = [sys.executable, "-m", "tests.serve.scripted_rank"]
     monkeypatch.setattr(worker_group, "_command", lambda size, address, folder: [*command, address, str(flag)])
     return flag
-
-
-def until(look):
-    deadline = time.monotonic() + 60
-    while not look():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def run(service, *prompts):
@@ -52,9 +45,9 @@ def test_the_queue_waits_while_the_workers_cannot_restart(open_service, broken_c
         run(service, "die")
         waiting = service.submit({"prompt": "fine"}, None)[0]
         until(lambda: service.supervisor.health.problem == "The card has fallen off the bus.")
-        assert service.store.state(waiting.id) == "queued"
+        assert service.store.get(waiting.id).state == "queued"
         broken_card.unlink()
-        until(lambda: service.store.state(waiting.id) == "completed")
+        until(lambda: service.store.get(waiting.id).state == "completed")
 
 
 def test_a_first_start_that_fails_is_reported_once(open_service, broken_card):
@@ -70,7 +63,7 @@ def test_a_shutdown_keeps_the_running_job(open_service):
     job = service.submit({"prompt": "freeze"}, None)[0]
     with service.working(pytest.fail):
         until(lambda: service.supervisor.live)
-    assert service.store.state(job.id) == "queued"
+    assert service.store.get(job.id).state == "queued"
 
 
 def test_a_local_language_model_runs_on_the_ranks(open_service):
