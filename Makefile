@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	$(BIN)/h3 generate "A red ball bounces to the right with a low tone" --model demo --seed 0 --steps 12 -o demo.mp4
+	$(BIN)/h3 generate "A red ball bounces to the right with a low tone" --model demo --seed 0 -o demo.mp4
 
 test: lint .venv/installed-dev .venv/oracles
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from h3.clip import Clip
     from h3.latents import Latents
     from h3.pipeline import Pipeline
+    from h3.planning.job import Job
+    from h3.sampling import LatentState, Snapshot, Step
 
 __all__ = [
     "Cancelled",
@@ -21,18 +23,30 @@ __all__ = [
     "DecodeError",
     "H3Error",
     "InputError",
+    "Job",
+    "LatentState",
     "Latents",
     "MediaFile",
     "NonFiniteError",
     "Pipeline",
     "Progress",
     "Request",
+    "Snapshot",
     "Sound",
+    "Step",
     "Video",
 ]
 
 # These pull in torch or PyAV, which checking a request or serving a page does not need.
-_ON_DEMAND = {"Clip": "h3.clip", "Latents": "h3.latents", "Pipeline": "h3.pipeline"}
+_ON_DEMAND = {
+    "Clip": "h3.clip",
+    "Latents": "h3.latents",
+    "Pipeline": "h3.pipeline",
+    "Job": "h3.planning.job",
+    "LatentState": "h3.sampling",
+    "Snapshot": "h3.sampling",
+    "Step": "h3.sampling",
+}
 _MODULES = ("attention", "bodies", "expansion", "parallel", "record")  # those that the manual names
 
 sys.meta_path.insert(0, OldNames())

@@ -1,24 +1,37 @@
 """A finished clip."""
 
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from h3.config.settings import Mp4Settings
 from h3.core.geometry import FPS
-from h3.media import Mp4Writer, check_mp4
+from h3.core.paths import typed_path
+from h3.media.clip_writer import ClipWriter
+from h3.media.exports import check_export, open_export
 from h3.record import Record
+
+if TYPE_CHECKING:
+    from h3.latents import Latents
+
+Runs = Iterator[np.ndarray]  # a clip's frames in order, a few at a time: uint8 (T, H, W, 3)
 
 
 @dataclass(frozen=True, eq=False)
 class Clip:
+    """Frames and sound, how they were made, and the latents that they were decoded from."""
+
     frames: np.ndarray = field(repr=False)  # uint8 (T, H, W, 3)
     audio: np.ndarray = field(repr=False)  # float32 (2, N)
     sample_rate: int
     record: Record
     timings: dict[str, float]  # seconds in each stage
+    latents: "Latents | None" = field(default=None, repr=False)
 
     fps = FPS
 
@@ -34,17 +47,44 @@ class Clip:
     def warnings(self) -> list[str]:
         return self.record.warnings
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write an MP4 that also stores the record."""
-        check_mp4(path)
-        with open_mp4(Path(path), self.record, self.audio, self.sample_rate) as writer:
-            writer.write(self.frames)
-        return Path(path)
+    def runs(self) -> Runs:
+        """The frames, a second at a time."""
+        return (self.frames[first : first + FPS] for first in range(0, len(self.frames), FPS))
+
+    def save(self, path: str | os.PathLike[str], *, lossless: bool = False) -> Path:
+        """Write .mp4, .mov, .wav, .gif, .webp or a folder of PNGs. The first two also store the record."""
+        check_export(path, self.record.files, lossless=lossless)
+        with open_writer(path, self.record, self.audio, self.sample_rate, lossless=lossless) as writer:
+            for run in self.runs():
+                writer.write(run)
+        return typed_path(path)
 
 
-def open_mp4(path: Path, record: Record, audio: np.ndarray, sample_rate: int) -> Mp4Writer:
+class LongClip(Clip):
+    """A film, whose frames could fill the host's memory. They are decoded when `frames`, `runs` or `save` is used."""
+
+    _decode: Callable[[], Runs]
+
+    def __init__(self, decode: Callable[[], Runs], **fields: Any) -> None:
+        vars(self).update(fields, _decode=decode)
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        return np.concatenate(list(self._decode()))
+
+    @property
+    def seconds(self) -> float:
+        return self.record.frames / FPS
+
+    def runs(self) -> Runs:
+        return super().runs() if "frames" in vars(self) else self._decode()
+
+
+def open_writer(
+    path: str | os.PathLike[str], record: Record, audio: np.ndarray, sample_rate: int, *, lossless: bool = False
+) -> ClipWriter:
     quality = Mp4Settings(**record.settings.get("mp4", {}))
-    return Mp4Writer(
+    return open_export(
         path,
         width=record.width,
         height=record.height,
@@ -52,6 +92,7 @@ def open_mp4(path: Path, record: Record, audio: np.ndarray, sample_rate: int) ->
         audio=audio,
         sample_rate=sample_rate,
         record=record.to_json(),
+        lossless=lossless,
         crf=quality.crf,
         preset=quality.preset,
     )

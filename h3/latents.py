@@ -1,40 +1,100 @@
 """A sampled clip before decoding, and its file."""
 
+import hashlib
 import json
 import math
+import mimetypes
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from glob import escape
+from pathlib import Path
 
+import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from h3.core.layout import Grid
+from h3.core.paths import typed_path
 from h3.errors import InputError, one_line
 from h3.media import replacing
+from h3.media.files import printable
 from h3.record import Record
+
+SUFFIX = ".latents.safetensors"
+
+
+@dataclass(frozen=True, eq=False)
+class OwnSound:
+    """Sound that the clip carries as it came, with no trip through the VAE."""
+
+    samples: np.ndarray = field(repr=False)  # float32 (2, N), from the clip's start
+    rate: int
+    generated: tuple[tuple[float, float], ...] = ()  # spans, in seconds, where the decoded sound is heard instead
 
 
 @dataclass(frozen=True, eq=False)
 class Latents:
-    video: Tensor  # float32 (channels, t, h, w)
-    audio: Tensor  # float32 (2, latents, channels)
-    record: Record
+    """A clip as the model holds it. `Pipeline.decode` turns it into frames and samples."""
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    video: Tensor = field(repr=False)  # float32 (channels, t, h, w)
+    audio: Tensor = field(repr=False)  # float32 (2, latents, channels)
+    record: Record
+    own_sound: OwnSound | None = None
+
+    def save(self, path: str | os.PathLike[str], *, of: Path | None = None) -> Path:
+        """`of` is the finished file that these were decoded to, which `latents_of` will then know by its content."""
+        if (mimetypes.guess_type(path)[0] or "").startswith(("video/", "audio/", "image/")):
+            raise InputError(f"Cannot write latents as {printable(os.fspath(path))}. End the name in {SUFFIX}.")
         tensors = {"video": self.video.cpu().contiguous(), "audio": self.audio.cpu().contiguous()}
+        metadata = {"h3": json.dumps(self.record.to_json())} | ({"clip_sha256": _sha256(of)} if of else {})
+        if own := self.own_sound:
+            tensors["own_sound"] = torch.from_numpy(np.ascontiguousarray(own.samples))
+            metadata["own_sound"] = json.dumps([own.rate, own.generated])
         with replacing(path) as partial:
-            partial.write_bytes(save(tensors, {"h3": json.dumps(self.record.to_json())}))
+            partial.write_bytes(save(tensors, metadata))
+        return typed_path(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Latents":
         try:
-            with safe_open(path, framework="pt") as file:
-                record = json.loads((file.metadata() or {})["h3"])
-                video, audio = (file.get_tensor(name).clone() for name in ("video", "audio"))
-        except (SafetensorError, OSError, KeyError, ValueError) as error:
+            with safe_open(typed_path(path), framework="pt") as file:
+                metadata, own = file.metadata() or {}, None
+                record = json.loads(metadata["h3"])
+                video, audio = (file.get_tensor(name).clone().float() for name in ("video", "audio"))
+                if "own_sound" in metadata:
+                    rate, spans = json.loads(metadata["own_sound"])
+                    samples = file.get_tensor("own_sound").clone().float().view(2, -1).numpy()
+                    own = OwnSound(samples, int(rate), tuple((float(start), float(end)) for start, end in spans))
+        except (SafetensorError, OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} is not a file of latents from h3: {one_line(error)}") from None
-        return cls(video, audio, Record.from_json(record, path))
+        return cls(video, audio, Record.from_json(record, path), own)
+
+
+def latents_beside(clip: Path) -> list[Path]:
+    """NAME.latents.safetensors, and NAME.2.latents.safetensors and so on, which are used when that name is taken."""
+    numbered = sorted(clip.parent.glob(f"{escape(clip.stem)}.[0-9]*{SUFFIX}"))
+    return [path for path in (clip.with_suffix(SUFFIX), *numbered) if path.is_file()]
+
+
+def latents_of(clip: Path) -> Path | None:
+    """The file of latents beside an MP4 that it was decoded from. One left by another take does not count."""
+    for path in latents_beside(clip):
+        with suppress(SafetensorError, OSError, KeyError, ValueError), safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            if "clip_sha256" in metadata:
+                if metadata["clip_sha256"] == _sha256(clip):
+                    return path
+            elif Record.from_json(json.loads(metadata["h3"]), path) == Record.read(clip):
+                return path
+    return None
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def to_rows(video: Tensor, patch: Grid) -> Tensor:

@@ -39,7 +39,6 @@ MOVED = {
     "h3.dit.run": "h3.models.dit.forward",
     "h3.encoders": "h3.models.encoders",
     "h3.expansion.refusals": "h3.expansion.endpoint_refusals",
-    "h3.forecast": "h3.planning.forecast",
     "h3.geometry": "h3.core.geometry",
     "h3.inputs.rows": "h3.inputs.row_counts",
     "h3.inputs.sources": "h3.inputs.reference_readers",

@@ -1,29 +1,50 @@
 """What an MP4 or a file of latents says about how it was made. docs/formats.md describes it."""
 
 import os
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from h3.config.presets import load_settings, preset_in
 from h3.config.settings import Settings
+from h3.core.checked import Checked
+from h3.core.geometry import Size
+from h3.core.paths import typed_path
+from h3.core.versions import check_version
 from h3.errors import InputError
 from h3.media import read_record
-from h3.request import MediaFile, Request
+from h3.request import Request
 
-FORMAT = 1
+FORMAT = 2
+IN_MEMORY = {"in_memory": True}
 
 # These describe a machine, may name a private server, and do not change the clip.
 _LOCAL_SETTINGS = {"parallel", "expansion", "memory"}
 _BESIDE_PRESETS = ("dtype", "kernels", "files", "mp4")
 _SHAPE_A_PROMPT = {"prompt", "expand", "seconds", "first_frame", "last_frame", "references"}
-_IN_MEMORY = {"in_memory": True}
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """The size and length of a clip's latents. A video from elsewhere has others than the model can take."""
+
+    width: int
+    height: int
+    frames: int
+    lead: int = 0  # frames of padding before the clip's first
+
+    @property
+    def size(self) -> Size:
+        return Size(self.width, self.height)
 
 
 @dataclass(frozen=True)
 class Record:
     model: str
-    request: dict[str, Any]  # Request's fields as JSON, with the seed and the steps filled in
+    request: dict[str, Any]  # Request's fields as JSON, with the seed, the sampler and the steps filled in
     settings: dict[str, Any]
     width: int
     height: int
@@ -32,31 +53,48 @@ class Record:
     approximations: list[str] = field(default_factory=list)
     expanded_prompt: str | None = None  # what the model read, if that was not the request's prompt
     warnings: list[str] = field(default_factory=list)
+    edits: list[dict[str, Any]] = field(default_factory=list)  # what was done beyond the request, the oldest first
+    canvas: Sampled | None = None  # of the latents, if not the clip's own
+    source_pixels: bool = False  # some of the picture comes from another file, and the latents only approximate it
 
     @classmethod
     def read(cls, mp4: str | os.PathLike[str]) -> "Record":
-        return cls.from_json(read_record(Path(mp4)), mp4)
+        return cls.from_json(read_record(typed_path(mp4)), mp4)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], source: object) -> "Record":
-        if (version := stored.get("format")) != FORMAT:
-            raise InputError(f"{source} has format {version!r}, and this release of h3 reads format {FORMAT}.")
-        try:
-            record = cls(**{entry.name: stored[entry.name] for entry in fields(cls)})
-        except KeyError as key:
-            raise InputError(f"The record in {source} lacks {key}.") from None
-        if not (isinstance(record.request, dict) and isinstance(record.settings, dict)):
+    def from_json(cls, stored: object, source: object) -> "Record":
+        """Format 1 lacks only keys that have defaults."""
+        if not isinstance(stored, dict):
             raise InputError(f"The record in {source} is damaged.")
-        return record
+        check_version(stored.get("format"), FORMAT, source)
+        try:
+            return TypeAdapter(cls).validate_python(stored)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            fault = "lacks" if problem["type"] == "missing" else "is damaged at"
+            raise InputError(f"The record in {source} {fault} {problem['loc'][0]!r}.") from None
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
+
+    @property
+    def sampled(self) -> Sampled:
+        return self.canvas or Sampled(self.width, self.height, self.frames)
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that the clip was made from, and so must not replace."""
+        made_from = [{key: edit.get(key) for key in ("source", "mask")} for edit in self.edits[-1:]]
+        given = {name: value for name, value in self.request.items() if name != "prompt"}
+        return [
+            Path(text) for text in _leaves([given, made_from]) if isinstance(text, str) and Path(text).is_absolute()
+        ]
 
     def to_request(self, **changes: Any) -> Request:
         """The request that makes this clip again. A change displaces the stored fields that it cannot go with."""
         stored = dict(self.request)
         # An expanded prompt is reused while its times and labels still hold.
-        if self.expanded_prompt and all(changes[name] == stored[name] for name in changes.keys() & _SHAPE_A_PROMPT):
+        if self.expanded_prompt and all(changes[name] == stored.get(name) for name in changes.keys() & _SHAPE_A_PROMPT):
             stored |= {"prompt": self.expanded_prompt, "expand": False}
             changes = {name: value for name, value in changes.items() if name not in ("prompt", "expand")}
         given = {name for name, value in changes.items() if value}
@@ -65,13 +103,15 @@ class Record:
         if given & {"aspect", "short_edge"} and stored.get("width"):
             edge = min(self.width, self.height)
             stored |= {"width": None, "height": None, "aspect": f"{self.width}:{self.height}", "short_edge": edge}
-        if "references" in given:
-            stored |= {"first_frame": None, "last_frame": None}
-        if given & {"first_frame", "last_frame"}:
-            stored["references"] = []
+        # A clip that had only one of the two is most likely being turned into the other task.
+        if not (stored.get("references") and (stored.get("first_frame") or stored.get("last_frame"))):
+            if "references" in given:
+                stored |= {"first_frame": None, "last_frame": None}
+            if given & {"first_frame", "last_frame"}:
+                stored["references"] = []
         stored |= changes
         for name, value in stored.items():
-            if value == _IN_MEMORY or (isinstance(value, list) and _IN_MEMORY in value):
+            if came_from_memory(value):
                 raise InputError(f"This clip's {name} came from memory, not from a file. Give it again.")
         return Request(**stored)
 
@@ -80,22 +120,47 @@ class Record:
         stored = Settings(**self.settings)
         if preset := preset or (preset_in(config) if config else None):
             stored = load_settings(preset).replace(**{name: getattr(stored, name) for name in _BESIDE_PRESETS})
+        # Another sampler or turbo LoRA brings its own steps, unless steps come with it.
+        changed = load_settings(stored.without_steps(), config, **overrides)
+        if (changed.sampler, changed.turbo) != (stored.sampler, stored.turbo):
+            return changed
         return load_settings(stored, config, **overrides)
+
+    def again(self, changes: dict[str, Any], settings: Settings) -> Request:
+        """`to_request`, less the stored steps and sampler where they would win over new settings or a new LoRA."""
+        stored = Settings(**self.settings)
+        if settings.sampler != stored.sampler:
+            changes = {"sampler": None} | changes
+        if "loras" in changes or not settings.steps_given or settings.steps != stored.steps:
+            changes = {"steps": None} | changes
+        return self.to_request(**changes)
+
+
+def came_from_memory(value: Any) -> bool:
+    return any(leaf == IN_MEMORY for leaf in _leaves(value))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list) and value != IN_MEMORY:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def as_json(value: Any) -> Any:
+    """Paths become absolute, so that the clip can be made again from any folder."""
+    if isinstance(value, tuple | list):
+        return [as_json(item) for item in value]
+    if isinstance(value, Checked):
+        return {name: as_json(item) for name, item in value}
+    if isinstance(value, Path):
+        return str(value.absolute())
+    return value if value is None or isinstance(value, str | int | float) else dict(IN_MEMORY)
 
 
 def request_json(request: Request) -> dict[str, Any]:
-    """Paths become absolute, so that the clip can be made again from any folder."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return [plain(item) for item in value]
-        if isinstance(value, MediaFile):
-            return {name: plain(item) for name, item in value}
-        if isinstance(value, Path):
-            return str(value.absolute())
-        return value if value is None or isinstance(value, str | int | float) else dict(_IN_MEMORY)
-
-    return {name: plain(value) for name, value in request}
+    return as_json(request)
 
 
 def settings_json(settings: Settings) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 from PIL.Image import Image
@@ -13,11 +13,13 @@ from pydantic import Field, PlainValidator, field_validator, model_validator
 from h3.core.checked import Checked
 from h3.core.geometry import FPS, MAX_ASPECT
 from h3.core.paths import typed_path
+from h3.core.sampler_names import Name, any_case
 
 MAX_PROMPT_CHARACTERS = 20_000
 MAX_REFERENCES = 12
 MAX_SECONDS = 15
 MAX_SIDE = 4096
+SAMPLERS: tuple[str, ...] = get_args(Name)
 
 Task = Literal["t2va", "fl2va", "ref2va"]
 
@@ -72,6 +74,12 @@ def _reference(value: Any) -> Reference:
     return MediaFile(**value) if isinstance(value, dict) else MediaFile(path=_local_path(value))
 
 
+def _sampler(value: Any) -> Any:
+    if value is None or callable(value) or (value := any_case(value)) in SAMPLERS:
+        return value
+    raise ValueError(f"choose from {', '.join(SAMPLERS)}, not {value!r:.80}.")
+
+
 def aspect_ratio(aspect: str) -> float:
     """Width over height for "16:9", "16x9", "16/9" or "1.78"."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:\s*[:x×/：]\s*(\d+(?:\.\d+)?))?", aspect)
@@ -92,7 +100,8 @@ class Request(Checked):
     short_edge: int | None = Field(None, gt=0, le=MAX_SIDE)
     width: int | None = Field(None, gt=0, le=MAX_SIDE)
     height: int | None = Field(None, gt=0, le=MAX_SIDE)
-    reference_short_edge: Annotated[int, Field(gt=0, le=MAX_SIDE)] | Literal["match"] | None = None
+    reference_short_edge: Annotated[int, Field(gt=0, le=MAX_SIDE)] | Literal["match", "max"] | None = None
+    sampler: Annotated[Any, PlainValidator(_sampler)] = None  # a name, or a function as in h3/stages/samplers.py
     steps: int | None = Field(None, ge=1, le=1000)
     seed: int | None = Field(None, ge=0, lt=2**64)
     loras: tuple[str, ...] = ()

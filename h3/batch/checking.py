@@ -1,6 +1,7 @@
 """Before any weights load: which jobs are bad, which are finished, and which are still to do."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from h3.media import check_mp4, read_record
 from h3.media.files import blame, open_container
 from h3.parallel.world import World
 from h3.pipeline import Pipeline
-from h3.planning.job import plan_job
 from h3.request import Request
 
 
@@ -53,8 +53,7 @@ def _entry(pipeline: Pipeline, job: BatchJob, past: History, folder: Path, diges
             return finished | entry
         _check_output(output, job.request, past)
         _check_expansion(job.request, settings, pipeline.world)
-        models, world = pipeline.models, pipeline.world
-        plan_job(job.request, settings, models.configs, models.device, models.dtype, world)
+        replace(pipeline.stages(), settings=settings).check(job.request)
     except InputError as error:
         return entry | {"state": "failed", "seed": job.request.seed, "error": str(error)} | past.carried
     return entry | {"state": "pending", "seed": job.request.seed} | past.unfinished(entry["digest"]) | past.carried

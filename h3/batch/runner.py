@@ -22,7 +22,7 @@ from h3.events import Progress
 from h3.latents import Latents
 from h3.media import check_output
 from h3.pipeline import Pipeline
-from h3.planning.job import draw_seed
+from h3.planning.planner import draw_seed
 
 OnProgress = Callable[[Progress], None] | None
 Watch = Callable[[], AbstractContextManager[OnProgress]]

@@ -1,4 +1,4 @@
-"""From a prompt to an MP4 at full size, with the weights starting in host memory."""
+"""From a prompt to an MP4 at full size, from files of random weights in the page cache."""
 
 import tempfile
 import time
@@ -8,15 +8,14 @@ from typing import Any
 import torch
 
 from h3.bench import decode_speed
-from h3.bench.full_size import FullSize, dit_tensors, open_in_host_memory
+from h3.bench.full_files import write_model
+from h3.bench.full_size import dit_tensors
 from h3.bench.gpu_timing import peak_gib, reset_peak
 from h3.bench.timed import time_diffusers
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
 from h3.checkpoint.model_configs import DitConfig
-from h3.config.presets import load_settings
 from h3.pipeline import Pipeline
 from h3.request import Request
-from h3.stages.residency import Models
 
 _STEPS = 50
 
@@ -26,7 +25,9 @@ def run() -> dict[str, Any]:
     work = Workload.of(standard_layout(), config, torch.device("cuda"))
     forward = time_diffusers(config, dit_tensors(config), work, repeats=2).figures["seconds"]
     theirs = _STEPS * forward + video["diffusers, s"]
-    exact, fast = one_clip("exact", 2), one_clip("fast", _STEPS)
+    with tempfile.TemporaryDirectory() as folder:
+        model = write_model(Path(folder))
+        exact, fast = one_clip(model, "exact", 2), one_clip(model, "fast", _STEPS)
     # diffusers is charged for neither loading, the prompt, the sound nor the MP4; we are for the last two.
     ours = sum(fast["stages, s"][stage] for stage in ("prepare", "denoise", "decode"))
     return {
@@ -40,10 +41,9 @@ def run() -> dict[str, Any]:
     }
 
 
-def one_clip(preset: str, steps: int) -> dict[str, Any]:
+def one_clip(model: Path, preset: str, steps: int) -> dict[str, Any]:
     reset_peak()
-    settings, device = load_settings(preset), torch.device("cuda", torch.cuda.current_device())
-    pipeline = Pipeline(Models(FullSize(), open_in_host_memory, device, settings), settings)
+    pipeline = Pipeline.from_pretrained(model, preset)
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         clip = pipeline.generate(Request(prompt="a" * TEXT_ROWS, steps=steps, seed=0), output=Path(folder, "clip.mp4"))
@@ -51,7 +51,7 @@ def one_clip(preset: str, steps: int) -> dict[str, Any]:
     return {
         "clip": f"{clip.record.width}x{clip.record.height}, {len(clip.frames)} frames, {clip.record.attention}",
         "stages, s": clip.timings,
-        "in all, with drawing the weights, s": total,
+        "in all, s": total,
         "peak GiB": peak_gib(),
         "reserved GiB": torch.cuda.max_memory_reserved() / 2**30,
         "warnings": clip.warnings,

@@ -16,7 +16,6 @@ from safetensors.torch import save_file
 from h3.bench.full_size import FullSize
 from h3.bench.seeded import SeededTensors
 from h3.checkpoint.model_configs import DitConfig, ModelConfigs, Part
-from h3.checkpoint.opening import open_files
 from h3.checkpoint.upscaler_file import UPSCALER_FILE, UpscalerConfig
 from h3.checkpoint.wanted import Shapes
 from h3.config.settings import Settings
@@ -33,7 +32,7 @@ _PERIOD = 3  # of the DiT's blocks: more than the streaming slots, so that a sta
 def write_model(folder: Path, configs: ModelConfigs | None = None) -> Path:
     """In the diffusers layout."""
     configs = configs or FullSize()
-    models = Models(configs, open_files, torch.device("cpu"), Settings())
+    models = Models(configs, torch.device("cpu"), Settings())
     for name in ("processor", "scheduler", "audio_scheduler"):
         shutil.copytree(configs.folder / name, folder / name)
     for part in _PARTS:

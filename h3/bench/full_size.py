@@ -1,7 +1,7 @@
 """The released model's sizes with seeded random weights. Dense time does not depend on the weights' values."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from h3.attention import Attention, plan_attention
 from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
 from h3.checkpoint.model_configs import DEMO, DitConfig, ModelConfigs, Part, find_model
-from h3.checkpoint.tensors import Shapes, Tensors, Wanted
+from h3.checkpoint.tensors import Shapes, Tensors
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry
 from h3.events import Monitor
@@ -61,7 +61,6 @@ class FullSize(ModelConfigs):
     """Every part at its released size. The tokenizer is the demo's, which gives a run of "a" a token for each."""
 
     geometry = Geometry()
-    random = True
 
     def __init__(self) -> None:
         super().__init__("full size, random weights", find_model(DEMO).folder)
@@ -87,12 +86,6 @@ class RepeatedTensors(SeededTensors):
 
     def read(self, name: str) -> Tensor:
         return self._held[name]
-
-
-def open_in_host_memory(configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Monitor) -> dict[Part, Tensors]:
-    """A checkpoint in pageable memory and the released types, as its files are once the system has cached them."""
-    dtypes = {part: torch.float32 if part.endswith("vae") else torch.bfloat16 for part in wanted}
-    return {part: RepeatedTensors(wanted[part].shapes, dtypes[part], period=1, home="cpu") for part in wanted}
 
 
 def dit_tensors(config: DitConfig) -> Tensors:

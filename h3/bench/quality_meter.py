@@ -1,6 +1,6 @@
 """Count the arithmetic of a clip's DiT blocks. A toy's time on the clock is all launches, and would show nothing."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -9,9 +9,11 @@ from torch import Tensor
 from h3.attention import Attention
 from h3.attention.sparse import Sparse
 from h3.core.layout import Layout
+from h3.events import Monitor
 from h3.kernels.attention.blocks import Kept
 from h3.pipeline import Pipeline
 from h3.planning.job import Job
+from h3.stages.stages import Stages
 
 
 class Meter:
@@ -43,10 +45,18 @@ class Meter:
         return self._select(scores.uniform_(generator=self._generator) if self._random else scores, counts, **options)
 
 
+@dataclass(frozen=True)
+class _MeteredStages(Stages):
+    pipeline: "MeteredPipeline"
+
+    def attention(self, job: Job, layout: Layout) -> Attention:
+        self.pipeline.meter = Meter(super().attention(job, layout), job, layout, self.pipeline.random_blocks)
+        return self.pipeline.meter
+
+
 class MeteredPipeline(Pipeline):
     random_blocks = False  # the control: sparse attention keeps as many blocks, but any
     meter: Meter  # of the latest clip
 
-    def _attention(self, job: Job, layout: Layout) -> Attention:
-        self.meter = Meter(super()._attention(job, layout), job, layout, self.random_blocks)
-        return self.meter
+    def stages(self, monitor: Monitor | None = None) -> Stages:
+        return _MeteredStages(**vars(super().stages(monitor)), pipeline=self)

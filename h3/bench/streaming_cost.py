@@ -6,20 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from h3.bench.full_size import Forward, FullSize, RepeatedTensors, load_dit, our_forward
+from h3.bench.full_size import Forward, RepeatedTensors, load_dit, our_forward
 from h3.bench.gpu_timing import peak_gib, reset_peak, seconds
 from h3.bench.workloads import TEXT_ROWS, Workload, standard_layout
-from h3.checkpoint.model_configs import DitConfig
+from h3.checkpoint.model_configs import RELEASED, DitConfig, find_model
 from h3.config.presets import load_settings
 from h3.events import Monitor
 from h3.kernels.block import choose_kernels
 from h3.models.dit import names
 from h3.models.dit.load import Loader
 from h3.models.dit.model import Dit
-from h3.planning.job import plan_job
+from h3.parallel import World
 from h3.planning.placement import GIB
+from h3.planning.planner import plan_job
 from h3.request import Request
-from h3.stages.allocator import Allocator
+from h3.stages.allocator import Allocator, this_machine
 
 _PERIOD = 3  # more distinct blocks than there are slots, so that a stale slot would show
 
@@ -36,8 +37,8 @@ def run() -> dict[str, Any]:
     for name, memory in (("under 12 GiB", {"max_gpu": 12, "max_host": 16}), ("resident", {})):
         reset_peak()
         settings = load_settings(memory=memory)
-        plan = plan_job(request, settings, FullSize(), device, dtype).placement
-        allocator.follow(plan, enforce=bool(memory), gpus=1)
+        plan = plan_job(request, settings, find_model(RELEASED, offline=True), this_machine(device, World())).placement
+        allocator.follow(plan.room("denoise"), enforce=bool(memory), gpus=1)
         dit = dit or Dit(config, loader, Monitor(), split=plan.split)
         dit.arrange(loader, plan.split, Monitor())
         time, output = _timed(our_forward(dit, work, settings))

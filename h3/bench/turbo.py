@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from h3.bench.baseline import their_decoder
-from h3.bench.full_files import write_turbo
-from h3.bench.full_size import FullSize, RepeatedTensors, open_in_host_memory
+from h3.bench.full_files import write_model, write_turbo
+from h3.bench.full_size import FullSize, RepeatedTensors
 from h3.bench.gpu_timing import reset_peak, seconds
 from h3.bench.timed import time_diffusers
 from h3.bench.watched import watched_clip
@@ -32,9 +32,8 @@ def run() -> dict[str, Any]:
 def ours() -> dict[str, Any]:
     """A short clip goes first: it encodes the prompt, loads the weights, tabulates AdaLN and compiles the kernels."""
     reset_peak()
-    settings, device = load_settings("turbo4"), torch.device("cuda", torch.cuda.current_device())
-    pipeline = Pipeline(Models(FullSize(), open_in_host_memory, device, settings), settings)
     with tempfile.TemporaryDirectory() as folder:
+        pipeline = Pipeline.from_pretrained(write_model(Path(folder)), "turbo4")
         request = REQUEST.replace(loras=write_turbo(Path(folder), DitConfig()))
         first = pipeline.generate(request.replace(seconds=0.9))
         return {"the short clip's stages, s": first.timings, "turbo4": watched_clip(pipeline, request)}
@@ -43,7 +42,7 @@ def ours() -> dict[str, Any]:
 def theirs() -> dict[str, float]:
     """At its best: the LoRA merged, so that it costs nothing, and no charge for the sound or the MP4."""
     config, cpu = DitConfig(), torch.device("cpu")
-    vae = Models(FullSize(), open_in_host_memory, cpu, load_settings()).wanted("vae").shapes
+    vae = Models(FullSize(), cpu, load_settings()).wanted("vae").shapes
     tensors = RepeatedTensors(names.wanted(config).shapes, torch.bfloat16, period=1, home="cuda")
     work = Workload.of(standard_layout(), config, torch.device("cuda"))
     forward = time_diffusers(config, tensors, work, repeats=1).figures["seconds"]

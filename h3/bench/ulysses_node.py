@@ -9,17 +9,15 @@ from typing import Any
 
 import torch
 
-from h3.bench.full_size import FullSize, open_in_host_memory
+from h3.bench.full_files import write_model
 from h3.bench.ulysses_share import DEGREES, FORWARDS
 from h3.bench.workloads import TEXT_ROWS
-from h3.checkpoint.model_configs import ModelConfigs
 from h3.config.presets import load_settings
 from h3.errors import InputError
 from h3.parallel import World
 from h3.parallel.launch import launch
 from h3.pipeline import Pipeline
 from h3.request import Request
-from h3.stages.residency import Models
 
 
 def run() -> dict[str, Any]:
@@ -27,18 +25,19 @@ def run() -> dict[str, Any]:
     if not degrees:
         raise InputError("The ulysses-node benchmark needs two or more GPUs. With one, run `h3 bench ulysses`.")
     request = Request(prompt="a" * TEXT_ROWS, steps=FORWARDS, seed=0)
-    return {
-        f"{u} GPUs, {preset}": launch(partial(clips, FullSize(), preset, request), gpus=u)
-        for u in degrees
-        for preset in ("exact", "fast")
-    }
+    with tempfile.TemporaryDirectory() as folder:
+        model = write_model(Path(folder))
+        return {
+            f"{u} GPUs, {preset}": launch(partial(clips, model, preset, request), gpus=u)
+            for u in degrees
+            for preset in ("exact", "fast")
+        }
 
 
-def clips(configs: ModelConfigs, preset: str, request: Request, world: World) -> dict[str, Any]:
+def clips(model: Path, preset: str, request: Request, world: World) -> dict[str, Any]:
     """From the prompt to the MP4, after a short clip has loaded the weights and compiled the kernels."""
-    assert world.device
     settings = load_settings(preset)
-    pipeline = Pipeline(Models(configs, open_in_host_memory, world.device, settings), settings, world)
+    pipeline = Pipeline.from_pretrained(model, settings, world=world)
     figures, digests = {}, set()
     for name, groups in (("sequential", 0), ("pipelined", "auto")):
         pipeline.settings = load_settings(settings, parallel={"groups": groups})

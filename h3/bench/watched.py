@@ -10,7 +10,6 @@ import torch
 
 from h3.events import Progress
 from h3.pipeline import Pipeline
-from h3.planning.job import plan_job
 from h3.planning.placement import GIB
 from h3.request import Request
 
@@ -19,8 +18,7 @@ _PLANNED_AS = {"load": "denoise", "prepare": "denoise"}
 
 def watched_clip(pipeline: Pipeline, request: Request, *, host: bool = False) -> dict[str, Any]:
     """With `host`, the process's memory is sampled at the end of every stage and step, which takes a little time."""
-    models = pipeline.models
-    plan = plan_job(request, pipeline.settings, models.configs, models.device, models.dtype).placement
+    plan = pipeline.plan(request).placement
     peaks: dict[str, int] = {}
     in_use: dict[str, float] = {}
     on_host = [0]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from h3.config import original
 from h3.config.file_settings import RELEASED, FileSettings, Variant
@@ -68,8 +68,6 @@ class ModelConfigs:
     files: FileSettings = field(default_factory=FileSettings)
     store: Path | None = None  # a folder of single files, such as ComfyUI's models; `folder`'s weights are not used
 
-    random: ClassVar[bool] = False  # a benchmark's weights are drawn, not read
-
     @cached_property
     def originals(self) -> dict[Variant, Path]:
         """MiniMax's own FL2VA and Ref2VA folders: this one, or those inside it."""
@@ -117,6 +115,14 @@ class ModelConfigs:
         if not isinstance(config.get("shift"), int | float):
             raise CheckpointError(f"{self.name}: {scheduler}/scheduler_config.json lacks a number for its shift.")
         return float(config["shift"])
+
+    @property
+    def default_steps(self) -> int | None:
+        """The Euler steps that the model's index asks for, if any."""
+        steps = self._modular_index.get("default_steps")
+        if steps is not None and (type(steps) is not int or not 1 <= steps <= 1000):
+            raise CheckpointError(f"{self.name}: default_steps must be a whole number from 1 to 1000, not {steps!r}.")
+        return steps
 
     @cached_property
     def geometry(self) -> Geometry:

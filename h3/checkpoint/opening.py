@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
 
 from h3.checkpoint.hub import download
 from h3.checkpoint.locate import PartFiles, fused_order, label, locate
@@ -15,12 +14,8 @@ from h3.events import Monitor
 log = logging.getLogger(__name__)
 
 
-class Checkpoint(Protocol):
-    def __call__(self, configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Monitor) -> dict[Part, Tensors]:
-        """Every part, checked against what is wanted of it, with no weights read yet."""
-
-
 def open_files(configs: ModelConfigs, wanted: Mapping[Part, Wanted], monitor: Monitor) -> dict[Part, Tensors]:
+    """Every part, checked against what is wanted of it, with no weights read yet."""
     sources = {part: locate(configs, part) for part in wanted}
     paths = {part: source.paths(wanted[part]) for part, source in sources.items()}
     opened: dict[Part, Tensors] = {}

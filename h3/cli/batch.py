@@ -44,16 +44,16 @@ def batch(
     seconds: Annotated[float | None, _default()] = None,
     aspect: Annotated[str | None, _default()] = None,
     short_edge: Annotated[int | None, _default()] = None,
+    sampler: Annotated[str | None, _default()] = None,
     steps: Annotated[int | None, _default()] = None,
     seed: Annotated[int | None, _default()] = None,
     loras: Annotated[list[str] | None, _default("--lora")] = None,
     expand: Annotated[bool | None, _default("--expand")] = None,
 ) -> None:
     """Make a clip for each job in a file. A rerun skips those that are finished."""
-    flags = {"seconds": seconds, "aspect": aspect, "short_edge": short_edge, "steps": steps, "seed": seed}
-    defaults = {
-        name: value for name, value in (flags | {"loras": loras, "expand": expand}).items() if value is not None
-    }
+    flags = {"seconds": seconds, "aspect": aspect, "short_edge": short_edge, "sampler": sampler, "steps": steps}
+    defaults = flags | {"seed": seed, "loras": loras, "expand": expand}
+    defaults = {name: value for name, value in defaults.items() if value is not None}
     Request(prompt="A bad flag is not the fault of every job.", **defaults)
     overrides = machine.overrides() | llm_overrides(llm, llm_url)
     settings = load_settings(

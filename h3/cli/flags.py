@@ -11,10 +11,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from h3.errors import InputError
-from h3.request import Request
+from h3.request import SAMPLERS, Request
 
 Model = Annotated[str, Option(envvar="H3_MODEL", help='A Hub id, a folder, a DiT file, or "demo".')]
-Preset = Annotated[str | None, Option(help="exact (the default), fast, fastest, turbo or turbo4.")]
+Preset = Annotated[str | None, Option(help="exact (the default), fast, fastest, quick, turbo or turbo4.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings, laid over the preset.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. The default is a GPU if there is one.")]
 
@@ -37,7 +37,8 @@ class RequestFlags:
     short_edge: Annotated[int | None, _flag(help="In pixels. The default is the model's, 768.")] = None
     width: Annotated[int | None, _flag(help="An explicit canvas, in multiples of 32.")] = None
     height: Annotated[int | None, _flag(help="Goes with --width.")] = None
-    reference_short_edge: Annotated[str | None, _flag(help='In pixels (2048), or "match" the canvas.')] = None
+    reference_short_edge: Annotated[str | None, _flag(help='In pixels (2048), "match" the canvas, or "max".')] = None
+    sampler: Annotated[str | None, _flag(help=f"{', '.join(SAMPLERS)}. The default is the preset's.")] = None
     steps: Annotated[int | None, _flag(help="Forward passes. The default is the preset's.")] = None
     seed: Annotated[int | None, _flag(help="The default is drawn, and reported.")] = None
     loras: Annotated[list[str] | None, _flag("--lora", help="FILE or FILE:SCALE. Repeats.")] = None

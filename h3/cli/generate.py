@@ -17,6 +17,7 @@ from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 from h3.core.paths import typed_path
+from h3.errors import InputError
 from h3.request import Request
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ log = logging.getLogger(__name__)
 
 Backend = Annotated[str | None, Option(help="The attention back end. The default is auto.")]
 Gpus = Annotated[int, Option(min=1, max=64, help="Start this many ranks on this host, one for each GPU.")]
+KeepLatents = Annotated[
+    bool, Option("--keep-latents", help="Leave NAME.latents.safetensors beside the clip, to edit or export it later.")
+]
 _Model = Annotated[
     str | None, Option(envvar="H3_MODEL", help=f'A Hub id, a folder, or "demo". The default is {RELEASED}.')
 ]
@@ -38,6 +42,7 @@ def generate(
     flags: RequestFlags,
     machine: ModelFlags,
     output: Annotated[Path, Option("--output", "-o", help="The MP4 to write.")] = Path("out.mp4"),
+    keep_latents: KeepLatents = False,
     model: _Model = None,
     preset: Preset = None,
     config: Config = None,
@@ -56,29 +61,30 @@ def generate(
     overrides |= machine.overrides() | llm_overrides(llm, llm_url)
     if again:
         record, changes = Record.read(again), flags.given()
+        overrides |= {"sampler": changes["sampler"]} if "sampler" in changes else {}
         settings, model = record.to_settings(preset, config, **overrides), model or record.model
         if model != record.model and str(typed_path(model).resolve()) != record.model:
             log.warning("%s was made with %s, and --model or H3_MODEL names %s.", again, record.model, model)
-        if "loras" in changes or settings.steps != record.settings.get("steps"):
-            changes.setdefault("steps", None)  # the stored count would win over the new preset's or LoRA's
-        request = record.to_request(**changes)
+        if record.edits:
+            log.warning("%s was edited. Only its last request is made again, without its source.", again)
+        request = record.again(changes, settings)
     else:
         request, settings = flags.request(), load_settings(preset, config, **overrides)
-    check_mp4(output, request.files)
+    check_mp4(output, [*request.files, *([again] if again else [])])
     if gpus == 1:
         _tidy_up_when_terminated()
 
     from h3.parallel.launch import launch
 
-    launch(partial(_generate, model or RELEASED, settings, request, output), gpus=gpus, device=device)
+    launch(partial(_generate, model or RELEASED, settings, request, output, keep_latents), gpus=gpus, device=device)
 
 
-def _generate(model: str, settings: Settings, request: Request, output: Path, world: "World") -> None:
+def _generate(model: str, settings: Settings, request: Request, output: Path, keep: bool, world: "World") -> None:
     from h3.pipeline import Pipeline
 
     pipeline = Pipeline.from_pretrained(model, settings, world=world)
     with nullcontext() if world.rank else show_progress() as on_progress:
-        clip = pipeline.generate(request, output=output, on_progress=on_progress)
+        clip = pipeline.generate(request, output=output, keep_latents=keep, on_progress=on_progress)
     if world.rank == 0:
         _report(clip, output)
 
@@ -86,7 +92,7 @@ def _generate(model: str, settings: Settings, request: Request, output: Path, wo
 @model_flags
 def decode(
     machine: ModelFlags,
-    latents: Annotated[Path, Argument(help="The .latents.safetensors file that a failed decode left.")],
+    latents: Annotated[Path, Argument(help="A .latents.safetensors file.")],
     output: Annotated[Path | None, Option("--output", "-o", help="The default is the first run's name.")] = None,
     model: Annotated[str | None, Option(help="The default is the model that sampled the latents.")] = None,
     device: Device = None,
@@ -97,7 +103,10 @@ def decode(
 
     _tidy_up_when_terminated()
     kept = Latents.load(latents)
-    output = output or latents.with_name(latents.stem.removesuffix(".latents") + ".mp4")
+    if output is None:
+        output = latents.with_name(latents.stem.removesuffix(".latents") + ".mp4")
+        if typed_path(output).exists():
+            raise InputError(f"{output} is there already. Give -o another name, or that one to replace it.")
     stored = {name: value for name, value in kept.record.settings.items() if name in ("dtype", "files")}
     settings = load_settings(Settings(**stored), **machine.overrides())
     pipeline = Pipeline.from_pretrained(model or kept.record.model, settings, device=device)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from h3.clip import Clip, open_mp4
+from h3.clip import Clip, open_writer
 
 
 def write_side_by_side(clips: Mapping[str, Clip], path: Path) -> None:
@@ -23,7 +23,7 @@ def write_side_by_side(clips: Mapping[str, Clip], path: Path) -> None:
         ImageDraw.Draw(sheet).text((left + 4, top + band // 2), name, anchor="lm", font_size=0.7 * band)
 
     record = replace(first.record, width=sheet.width, height=sheet.height)
-    with open_mp4(path, record, first.audio, first.sample_rate) as writer:
+    with open_writer(path, record, first.audio, first.sample_rate) as writer:
         for index in range(count):
             frame = np.array(sheet)
             for clip, (left, top) in zip(clips.values(), corners, strict=True):

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from h3.clip import Clip
@@ -11,7 +11,6 @@ from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.events import Progress
 from h3.pipeline import Pipeline
-from h3.planning.job import plan_job
 from h3.request import Request
 
 _TIMED = ("denoise", "decode")  # the other stages depend on what was run before
@@ -37,13 +36,13 @@ def run_trials(
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Iterator[Trial]:
     """Write `folder`/NAME.mp4 for each variant. All have the same seed and, if it is expanded, the same prompt."""
-    models, own = pipeline.models, pipeline.settings
+    own = pipeline.settings
     for name, settings in variants.items():
         try:
-            models.check(settings)
+            pipeline.models.check(settings)
         except InputError as error:
             raise InputError(f"{name} cannot join this comparison. {error}") from None
-        plan_job(request, settings, models.configs, models.device, models.dtype)
+        replace(pipeline.stages(), settings=settings).check(request)
 
     request = request.replace(seed=secrets.randbits(32)) if request.seed is None else request
     reference = None

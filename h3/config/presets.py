@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from h3.config.settings import Settings
 from h3.core.paths import typed_path
+from h3.core.versions import check_version
 from h3.errors import InputError
 
 FORMAT = 1
@@ -43,7 +44,8 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(value, Mapping):
             merged[key] = overlay(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
         elif value is False and key in ("cache", "sparse", "turbo"):
-            merged.pop(key, None)
+            if isinstance(removed := merged.pop(key, None), int):
+                merged.setdefault("steps", removed)  # a turbo preset without its LoRA, for one of the user's own
         else:
             merged[key] = value
     return merged
@@ -60,10 +62,15 @@ def _folder() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
+def preset_name(typed: object) -> str:
+    """The preset that a user means, in any case."""
+    if (name := str(typed).strip().lower()) not in preset_names():
+        raise InputError(f"Unknown preset {typed!r:.80}. Choose from {', '.join(preset_names())}.")
+    return name
+
+
 def _preset(name: str) -> dict[str, Any]:
-    if name not in preset_names():
-        raise InputError(f"Unknown preset {name!r}. Choose from {', '.join(preset_names())}.")
-    fields = _read(_folder() / f"{name}.toml")
+    fields = _read(_folder() / f"{preset_name(name)}.toml")
     parent = fields.pop("preset", None)
     return overlay(_preset(parent), fields) if parent else fields
 
@@ -75,6 +82,5 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
-    if (version := fields.pop("format", FORMAT)) != FORMAT:
-        raise InputError(f"{path} has format {version!r}, and this release of h3 reads format {FORMAT}.")
+    check_version(fields.pop("format", FORMAT), FORMAT, path)
     return fields

@@ -1,8 +1,8 @@
 """How clips are made, as opposed to what they show. docs/settings.md explains each field."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from h3.config.attention_settings import AttentionSettings
 from h3.config.expansion_settings import ExpansionSettings
@@ -10,6 +10,9 @@ from h3.config.file_settings import FileSettings
 from h3.config.memory_settings import MemorySettings
 from h3.config.parallel_settings import ParallelSettings
 from h3.core.checked import Checked
+from h3.core.sampler_names import MULTISTEP, MULTISTEP_STEPS, SamplerName
+
+USUAL_STEPS = 50
 
 
 class CacheSettings(Checked):
@@ -23,14 +26,21 @@ class Mp4Settings(Checked):
     preset: Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower"] = "veryfast"
 
 
+def _usual_steps(others: dict[str, Any]) -> int:
+    if isinstance(others["turbo"], int):
+        return others["turbo"]
+    return MULTISTEP_STEPS if others["sampler"] in MULTISTEP else USUAL_STEPS
+
+
 class Settings(Checked):
-    steps: int = Field(50, ge=1, le=1000)
+    sampler: SamplerName = "euler"
+    turbo: Literal[4, 8] | str | None = None  # the published LoRA for this many steps, or a known one by name
+    steps: int = Field(default_factory=_usual_steps, ge=1, le=1000)
     video_shift: float | None = Field(None, ge=0.01, le=100)  # None: the checkpoint's
     audio_shift: float | None = Field(None, ge=0.01, le=100)
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     kernels: Literal["auto", "triton", "torch"] = "auto"
     fp8: bool | Literal["auto"] = False  # "auto": wherever the card has FP8 arithmetic
-    turbo: Literal[4, 8] | str | None = None  # the published LoRA for this many steps, or a known one by name
     attention: AttentionSettings = AttentionSettings()
     cache: CacheSettings | None = None
     mp4: Mp4Settings = Mp4Settings()
@@ -38,6 +48,19 @@ class Settings(Checked):
     memory: MemorySettings = MemorySettings()
     parallel: ParallelSettings = ParallelSettings()
     expansion: ExpansionSettings = ExpansionSettings()
+
+    @property
+    def steps_given(self) -> bool:
+        """If not, a job's own sampler or LoRA, or the model, may bring others."""
+        return "steps" in self.model_fields_set
+
+    def without_steps(self) -> "Settings":
+        return Settings(**{name: getattr(self, name) for name in self.model_fields_set - {"steps"}})
+
+    @model_serializer(mode="wrap")
+    def _only_given_steps(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that settings which are stored, or sent to a worker, do not come back with steps given."""
+        return {name: value for name, value in dump(self).items() if name != "steps" or self.steps_given}
 
     @property
     def approximations(self) -> list[str]:

@@ -66,6 +66,10 @@ class Geometry:
         """Audio latents in each of the two channels of a clip."""
         return round(frames / FPS * AUDIO_LATENTS_PER_SECOND)
 
+    def cells(self, size: Size, frames: int) -> tuple[int, int, int]:
+        """A clip's latent cells along (time, height, width)."""
+        return self.latent_frames(frames), size.height // self.latent_scale, size.width // self.latent_scale
+
     def grid(self, size: Size, latent_frames: int = 1) -> tuple[int, int, int]:
         """DiT rows along (time, height, width)."""
         cells = (latent_frames, size.height // self.latent_scale, size.width // self.latent_scale)

@@ -8,7 +8,7 @@ GIVEN_TIME = 0.999  # keyframes and visual references carry a trace of noise, as
 
 
 def shift_sigmas(even: torch.Tensor, shift: float) -> torch.Tensor:
-    """A shift above 1 bends noise levels towards high noise."""
+    """A shift above 1 bends noise levels towards high noise. 1 / shift bends them back."""
     return shift * even / (1 + (shift - 1) * even)
 
 
@@ -20,9 +20,12 @@ class Schedule:
     audio: tuple[float, ...]
 
     @classmethod
-    def shifted(cls, steps: int, video_shift: float, audio_shift: float) -> "Schedule":
-        """`steps` forwards on an even grid, shifted."""
-        even = torch.linspace(1, 0, steps + 1, dtype=torch.float32)
+    def shifted(
+        cls, steps: int, video_shift: float, audio_shift: float, *, first: float = 1.0, most: float = 1.0
+    ) -> "Schedule":
+        """`steps` forwards on an even grid, shifted. `first` is the picture's first sigma; `most` caps the grid."""
+        start = float(shift_sigmas(torch.tensor(first, dtype=torch.float64), 1 / video_shift))
+        even = torch.linspace(start, 0, steps + 1, dtype=torch.float32).clamp(max=most)
         video, audio = (tuple(shift_sigmas(even, shift).tolist()) for shift in (video_shift, audio_shift))
         return cls(video, audio)
 

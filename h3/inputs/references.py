@@ -76,10 +76,12 @@ def _check_total(role: str, lengths: list[float], counted: float) -> None:
         )
 
 
-def _picture_size(image: Image, edge: int | Literal["match"] | None, geometry: Geometry, canvas: Size) -> Size:
+def _picture_size(image: Image, edge: int | Literal["match", "max"] | None, geometry: Geometry, canvas: Size) -> Size:
     checked_aspect(image.width / image.height)
     if edge == "match":
         scale = math.sqrt(canvas.width * canvas.height / (image.width * image.height))
+    elif edge == "max":
+        scale = min(1.0, geometry.reference_short_edge / min(image.size))
     else:
         scale = (edge or geometry.reference_short_edge) / min(image.size)
     return geometry.snap(image.width * scale, image.height * scale)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from h3.core.geometry import FPS, Size
+from h3.core.timeline import sound_at
 from h3.request import Task
 
 Role = Literal["first", "last", "picture", "video", "sound"]
@@ -32,6 +33,12 @@ class Inputs:
     frames: int
     items: tuple[Item, ...]  # the first frame before the last; references in the request's order
     warnings: tuple[str, ...]
+    start: int = 0  # the frame of a longer film at which this clip begins
+
+    @property
+    def audio_latents(self) -> int:
+        """In each channel. Within a longer film it is whatever keeps the sound in step, so it can differ by one."""
+        return sound_at(self.start + self.frames) - sound_at(self.start)
 
     @property
     def seconds(self) -> float:

@@ -75,6 +75,15 @@ class World:
         """`agree`, then a block that may use the collectives below. To raise in it strands the other ranks."""
         yield
 
+    @contextmanager
+    def first_rank_first(self) -> Iterator[None]:
+        """Rank 0 runs the block before the others do, so that only one process downloads and a cancel can stop it."""
+        if self.rank:
+            self.agree()
+        yield
+        if self.rank == 0:
+            self.agree()
+
     def all_to_all(self, received: Tensor, sent: Tensor, receive_counts: list[int], send_counts: list[int]) -> None:
         """Runs of the first axis, in rank order. On a GPU this is queued on the current stream."""
         received.copy_(sent)

@@ -1,35 +1,34 @@
-"""A request with every default filled in and every check made, before any weights are fetched or read."""
+"""A request with every default filled in and every check made, before any weights are fetched or read. No torch."""
 
-import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
-import torch
-
-from h3.attention import check_attention
-from h3.checkpoint.model_configs import ModelConfigs, Part, dit_part
+from h3.checkpoint.model_configs import Part
 from h3.config.settings import Settings
-from h3.core.schedule import Schedule
-from h3.errors import InputError
-from h3.inputs import Inputs, prepare_inputs
-from h3.models.dit.linear import check_fp8
-from h3.parallel.world import World
-from h3.planning.machine import Machine, host_available
+from h3.core.geometry import Geometry
+from h3.inputs import Inputs, describe
+from h3.planning.machine import Machine
 from h3.planning.needs import Needs
-from h3.planning.placement import CONTEXT, Placement, place
-from h3.planning.recipe import Recipe, settle
-from h3.planning.sizing import measure
+from h3.planning.placement import GIB, DoesNotFit, Placement
+from h3.planning.recipe import Recipe
+from h3.planning.timings import expected_seconds
 from h3.request import Request
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
+    """What `h3 inspect` prints, the studio shows and `Pipeline.sample` runs."""
+
     recipe: Recipe
     inputs: Inputs
-    schedule: Schedule
     seed: int
     needs: Needs
-    placement: Placement  # this rank's own
+    machine: Machine
+    fit: Placement | DoesNotFit  # this rank's own
     warnings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<h3.Job: {self.summary}>"
 
     @property
     def request(self) -> Request:
@@ -43,49 +42,65 @@ class Job:
     def part(self) -> Part:
         return self.recipe.part
 
+    @property
+    def geometry(self) -> Geometry:
+        return self.needs.geometry
 
-def draw_seed() -> int:
-    return secrets.randbits(32)
+    @property
+    def steps(self) -> int:
+        return self.settings.steps
 
+    @property
+    def sampler(self) -> Any:
+        """A name, or the user's own function."""
+        return self.request.sampler if callable(self.request.sampler) else self.settings.sampler
 
-def plan_job(
-    request: Request,
-    settings: Settings,
-    configs: ModelConfigs,
-    device: torch.device,
-    dtype: torch.dtype,
-    world: World | None = None,
-) -> Job:
-    world = world or World()
-    if not isinstance(request, Request):
-        raise InputError(f"Expected an h3.Request, such as h3.Request(prompt=...), not {type(request).__name__}.")
-    config, notes = configs.dit(dit_part(request.task)), []
-    check_attention(settings.attention, head_dim=config.attention_head_dim, dtype=dtype, device=device)
-    if settings.fp8:
-        try:
-            check_fp8(config, dtype, device)
-        except InputError as error:
-            if settings.fp8 != "auto":
-                raise
-            notes.append(str(error).replace("Set fp8 = false.", "The linear layers run without it."))
-        settings = settings.replace(fp8=not notes)
-    recipe = settle(request, settings, configs)
-    schedule = Schedule.shifted(
-        recipe.settings.steps,
-        recipe.settings.video_shift or configs.shift("scheduler"),
-        recipe.settings.audio_shift or configs.shift("audio_scheduler"),
-    )
-    seed = draw_seed() if request.seed is None else request.seed
-    inputs = prepare_inputs(recipe.request, configs.geometry)
-    needs = replace(measure(recipe, inputs, configs, item=dtype.itemsize, gpus=world.size), on_host=world.on_host)
-    placement = place(needs, this_machine(device), context=CONTEXT if device.type == "cuda" else 0)
-    return Job(recipe, inputs, schedule, seed, needs, placement, (*inputs.warnings, *recipe.warnings, *notes))
+    @property
+    def placement(self) -> Placement:
+        """Raises the refusal, if the job does not fit."""
+        if isinstance(self.fit, DoesNotFit):
+            raise self.fit
+        return self.fit
 
+    @property
+    def refusal(self) -> str | None:
+        """Why the job does not fit, and what would."""
+        return str(self.fit) if isinstance(self.fit, DoesNotFit) else None
 
-def this_machine(device: torch.device) -> Machine:
-    """What this process holds on the card counts as free, so that a second job gets the plan of the first."""
-    if device.type != "cuda":
-        return Machine(host_bytes=host_available(own=True))
-    ours = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) + CONTEXT
-    name, capability = torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)
-    return Machine(name, capability, ours, host_available(own=True))
+    @property
+    def expected_seconds(self) -> float | None:
+        """None until this card has run a job."""
+        card = self.machine.card
+        return expected_seconds(card, self.needs, self.placement) if card and not self.refusal else None
+
+    @property
+    def summary(self) -> str:
+        sampler = (
+            "" if self.sampler == "euler" else " of your sampler" if callable(self.sampler) else f" of {self.sampler}"
+        )
+        size = f"{self.inputs.canvas}, {self.inputs.frames} frames"
+        return f"{self.request.task}, {size}, {self.steps} steps{sampler}, seed {self.seed}"
+
+    def to_json(self) -> dict[str, Any]:
+        plan: dict[str, Any] = {"card": self.machine.card, "device": "cpu" if self.machine.cpu else "cuda"}
+        if self.refusal:
+            plan |= {"fits": False, "reason": self.refusal}
+        else:
+            placement, split, seconds = self.placement, self.placement.split, self.expected_seconds
+            plan |= {
+                "fits": True,
+                "blocks": {"resident": split.resident, "pinned": split.pinned, "mapped": placement.mapped},
+                "chunks": split.chunks,
+                "gpu_budget_gib": placement.budget and round(placement.budget / GIB, 2),
+                "gpu_gib": round(placement.gpu_bytes / GIB, 2),
+                "gpu_gib_by_stage": {stage: round(nbytes / GIB, 2) for stage, nbytes in placement.peaks.items()},
+                "host_gib": round(placement.host_bytes / GIB, 2),
+                "expected_seconds": seconds and round(seconds, 1),
+            }
+        return describe(self.request, self.inputs, self.geometry) | {
+            "sampler": "your own" if callable(self.sampler) else self.sampler,
+            "steps": self.steps,
+            "loras": self.recipe.lora_lines,
+            "plan": plan,
+            "warnings": list(self.warnings),
+        }

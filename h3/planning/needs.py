@@ -46,7 +46,7 @@ class Needs:
     given_rows: int = 0
     media: tuple[tuple[int, int, int], ...] = ()  # frames, height and width of each given picture and video
     gpus: int = 1
-    on_host: int | None = None  # ranks that share this host's memory, if not `gpus`
+    slots: int = 5  # sets of AdaLN values at each step; a soft mask adds one for each of its levels
 
     @property
     def rows(self) -> int:
@@ -91,7 +91,7 @@ class Needs:
         sampling = rows * stream + latents + fixed + slots + peak
         # Before the first step: the refiner's two blocks pass through, in full precision.
         refiner = (2.4 * (4 * inner + 3 * wide) * hidden + self.text_rows * (3 * (inner + wide) + 2 * hidden)) * item
-        return int(max(sampling, refiner) + self._scaled(_WORKSPACES))
+        return int(max(sampling, refiner) + self.scaled(_WORKSPACES))
 
     def encode(self) -> int:
         text = self.parts["text_encoder"].get("text_config", {})
@@ -102,6 +102,9 @@ class Needs:
         words = (
             embedding + tower + max(1.3 * layer, embedding / 2) + self.text_rows * (3 * wide + 10 * hidden)
         ) * self.item
+        return int(max(words + self.scaled(_WORKSPACES), self.encode_media()))
+
+    def encode_media(self) -> int:
         width = self.parts["vae"].get("block_out_channels", [128])[0]
         pictures = [
             # The whole clip as float32, twice; and the first level's activations for one tile of one chunk.
@@ -109,7 +112,7 @@ class Needs:
             for frames, height, across in self.media
         ]
         encoder = 4 * 11_000 * width**2 + max(pictures) if pictures else 0
-        return int(max(words, encoder, self._sound if self.given_rows else 0) + self._scaled(_WORKSPACES))
+        return int(max(encoder, self._sound if self.given_rows or self.media else 0) + self.scaled(_WORKSPACES))
 
     @property
     def video_decoder(self) -> int:
@@ -136,11 +139,11 @@ class Needs:
         )  # this chunk's tiles, and the last chunk
         picture = self.video_decoder + done + max(working, 3 * frames * 4 * width * height)
         unpacking = 16 * self._decoder_width**2 * self.item + _UNPACKING if self.weights.packed_vae else 0
-        return int(max(picture + unpacking, self._sound) + self._scaled(_WORKSPACES))
+        return int(max(picture + unpacking, self._sound) + self.scaled(_WORKSPACES))
 
     def host(self) -> int:
         """For one rank, without the interpreter, its libraries or pinned blocks."""
-        tables = self.settings.steps * self.config.num_layers * 6 * 5 * self.config.hidden_size * self.item
+        tables = self.settings.steps * self.config.num_layers * 6 * self.slots * self.config.hidden_size * self.item
         pixels = self.frames * self.canvas.width * self.canvas.height + sum(map(math.prod, self.media))
         return 2 * (1 << (tables - 1).bit_length()) + 2 * 3 * pixels
 
@@ -169,6 +172,6 @@ class Needs:
         samples = 2 * self.geometry.audio_latents(self.frames) * self.geometry.audio_hop
         return self.audio_vae + samples * self.parts["audio_vae"].get("encoder_dim", 64) * 4 * 4
 
-    def _scaled(self, nbytes: int) -> int:
+    def scaled(self, nbytes: int) -> int:
         """A cost that is known at the released size."""
         return int(nbytes * (self.config.hidden_size / DitConfig.hidden_size) ** 2)

@@ -16,7 +16,10 @@ CONTEXT = 3 * GIB // 4  # CUDA's own, with the kernels of the libraries that we 
 
 Stage = Literal["encode", "denoise", "decode"]
 
-_PROCESS = 5 * GIB  # the interpreter, torch, CUDA's libraries, staging buffers and the MP4 encoder
+# A rank's own host memory, beside its job's.
+_INTERPRETER = 3 * GIB // 4  # with torch and the other libraries
+_CUDA_LIBRARIES = 5 * GIB // 4
+_BUFFERS = 3 * GIB  # weights on their way to the card, and the MP4 encoder's frames, at the released size
 _SLACK = 1.15  # gaps between working tensors
 _PINNED_SHARE = 0.6  # of the host's free memory, unless a budget is given: pinned pages are lost to everything else
 _CHUNKS = (1, 2, 4, 8, 14, 28, 56)
@@ -25,6 +28,16 @@ _TILES = (14, 7, 4, 2, 1)
 
 class DoesNotFit(InputError):
     """The job needs more memory than it may have. The message says what would fit."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """What may be on the device during one stage."""
+
+    together: bool  # everything that is there may stay
+    blocks: int  # of the DiT
+    tiles: int  # decoded at once
+    budget: int | None
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,9 @@ class Placement:
     peaks: Mapping[Stage, int]  # bytes of tensors on the GPU
     budget: int | None
     host_bytes: int  # for all ranks, beside the page cache
+
+    def room(self, stage: Stage) -> Room:
+        return Room(self.together, self.kept[stage], self.tiles, self.budget)
 
     @property
     def gpu_bytes(self) -> int:
@@ -61,12 +77,12 @@ class Placement:
         return f"Blocks: {where}{chunks}; {memory}"
 
 
-def place(needs: Needs, machine: Machine, *, context: int = CONTEXT) -> Placement:
+def place(needs: Needs, machine: Machine) -> Placement:
     """The least chunking that fits, then as many resident blocks as fit, then as many pinned ones."""
-    limits = needs.settings.memory
-    budget = min(filter(None, (machine.gpu_bytes, limits.max_gpu and limits.max_gpu * GIB)), default=None)
-    budget = None if budget is None else math.ceil(budget)
-    room = budget - context if budget else float("inf")
+    budget, context = _budget(needs, machine)
+    room = budget - context if budget else math.inf
+    if machine.cpu:  # the device's tensors lie in the host's memory too
+        room = min(room, _host_room(needs, machine, needs.host(), _least(needs)))
     if _least(needs) > room:
         raise DoesNotFit(_advice(needs, int(room), context))
 
@@ -89,22 +105,61 @@ def place(needs: Needs, machine: Machine, *, context: int = CONTEXT) -> Placemen
     peaks = {
         stage: needs.blocks(kept[stage]) + (beside[stage] + vaes if together else working[stage]) for stage in working
     }
-    pinned, host = _pin(needs, machine, held)
+    pinned, host = _pin(needs, machine, held, max(peaks.values()) if machine.cpu else 0)
     return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget, host)
 
 
-def _pin(needs: Needs, machine: Machine, resident: int) -> tuple[int, int]:
-    """How many blocks each rank pins, and the memory of all ranks on this host."""
-    limit, weights, ranks = needs.settings.memory.max_host, needs.weights, needs.on_host or needs.gpus
-    away = weights.resting[resident:]
-    own = needs.host() + len(away) * weights.lora
-    most = min(filter(None, (machine.host_bytes, limit and limit * GIB)), default=float("inf"))
-    # Without a budget, only what is the job's own can refuse it: the rest is there already, and can be swapped.
-    if (least := ranks * (own + _PROCESS)) > most and (limit or ranks * own > most):
+def room_for_vaes(needs: Needs, machine: Machine, stage: Literal["encode", "decode"]) -> Room:
+    """For a stage that runs with no job. It keeps as many of the last job's blocks as it has room for."""
+    budget, context = _budget(needs, machine)
+    room = budget - context if budget else math.inf
+    tiles = next((count for count in _TILES if _decoding(needs, count) <= room), 1)
+    working = _decoding(needs, tiles) if stage == "decode" else _SLACK * needs.encode_media()
+    if working > room:
+        needed, allowed = _rounded_up(working + context), (room + context) / GIB
+        raise DoesNotFit(f"This clip needs {needed} GiB of GPU memory to {stage}, and may have {allowed:.1f}.")
+    _host_room(needs, machine, 0, working if machine.cpu else 0)
+    held = len(needs.weights.resting)
+    blocks = max(count for count in range(held + 1) if needs.blocks(count) + working <= room)
+    return Room(needs.blocks(held) + working + needs.video_decoder + needs.audio_vae <= room, blocks, tiles, budget)
+
+
+def _budget(needs: Needs, machine: Machine) -> tuple[int | None, int]:
+    """The bytes that a rank may have on its device, and those of them that CUDA itself takes."""
+    limit = needs.settings.memory.max_gpu
+    budget = min(filter(None, (machine.gpu_bytes, limit and limit * GIB)), default=None)
+    return None if budget is None else math.ceil(budget), 0 if machine.cpu else CONTEXT
+
+
+def _process(needs: Needs, machine: Machine) -> int:
+    return _INTERPRETER + (0 if machine.cpu else _CUDA_LIBRARIES) + needs.scaled(_BUFFERS)
+
+
+def _host_most(needs: Needs, machine: Machine) -> float:
+    limit = needs.settings.memory.max_host
+    return min(filter(None, (machine.host_bytes, limit and limit * GIB)), default=math.inf)
+
+
+def _host_room(needs: Needs, machine: Machine, own: int, wanted: float) -> float:
+    """What each rank has left beside its process and `own` bytes. Refuses the job if that is less than `wanted`."""
+    ranks, most, process = machine.on_host or machine.gpus, _host_most(needs, machine), _process(needs, machine)
+    # Without a budget, only what is the job's own can refuse it: the process is there already, and can be swapped.
+    room = most / ranks - own - (process if needs.settings.memory.max_host else 0)
+    if room < wanted:
         raise DoesNotFit(
-            f"This job needs {_rounded_up(least)} GiB of host memory, and may have {most / GIB:.1f}. "
-            "Free some, raise --max-host-memory, or make the clip shorter or smaller."
+            f"This job needs {_rounded_up(ranks * (own + process + wanted))} GiB of host memory, and may have "
+            f"{most / GIB:.1f}. Free some, raise --max-host-memory, or make the clip shorter or smaller."
         )
+    return room
+
+
+def _pin(needs: Needs, machine: Machine, resident: int, tensors: int) -> tuple[int, int]:
+    """How many blocks each rank pins, and the memory of all ranks on this host. A CPU's `tensors` count there."""
+    limit, weights, ranks = needs.settings.memory.max_host, needs.weights, machine.on_host or machine.gpus
+    away, most = weights.resting[resident:], _host_most(needs, machine)
+    own = needs.host() + len(away) * weights.lora
+    _host_room(needs, machine, own, 0)
+    least = ranks * (own + tensors + _process(needs, machine))
     spare = (most if limit and limit * GIB == most else _PINNED_SHARE * most) - least
     sizes = [ranks * sum(away[len(away) - count :]) for count in range(len(away) + 1)]
     pinned = max(count for count, size in enumerate(sizes) if not count or size <= spare)

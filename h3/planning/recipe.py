@@ -1,4 +1,4 @@
-"""A request's LoRAs, found and checked, and the steps, shifts and reference size that a turbo LoRA brings. No torch."""
+"""A request's LoRAs, found and checked, and the sampler, steps and shifts that it will run with. No torch."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,8 @@ from h3.checkpoint.loras.known import Known, known_lora, known_loras
 from h3.checkpoint.loras.lora import Lora, read_lora
 from h3.checkpoint.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
 from h3.config.file_settings import Variant
-from h3.config.settings import Settings
+from h3.config.settings import USUAL_STEPS, Settings
+from h3.core.sampler_names import ADD_NOISE, MULTISTEP
 from h3.errors import InputError
 from h3.models.dit import names
 from h3.planning.demo_hint import vocabulary_hint
@@ -21,9 +22,9 @@ MAX_LORAS = 16
 @dataclass(frozen=True, eq=False)
 class Recipe:
     request: Request  # with its LoRAs' whole paths, and the reference size that they want
-    settings: Settings  # with the steps, shifts and turbo file that will be used
+    settings: Settings  # with the sampler, steps, shifts and turbo file that will be used
     part: Part  # which of the two DiTs
-    source: PartFiles | None  # its files; None if its weights are random
+    source: PartFiles  # its files
     loras: tuple[tuple[Lora, float], ...]  # each with its scale
     missing: Known | None  # the preset's LoRA, if it has yet to be downloaded
     warnings: tuple[str, ...]
@@ -39,18 +40,18 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
     if len(request.loras) > MAX_LORAS:
         raise InputError(f"A job takes at most {MAX_LORAS} LoRAs, not {len(request.loras)}.")
     part = dit_part(request.task)
-    source = None if configs.random else locate(configs, part)
+    source = locate(configs, part)
     files = find_loras(request.loras, configs)
     changes: dict[str, object] = {"loras": [f"{path}:{scale!r}" for path, scale in files]}
-    missing, steps = None, settings.steps
+    missing = None
 
     warnings = [f"{path} is not used: this job needs the {label(part)}." for path in unused_dits(configs, part)]
     if configs.name == DEMO and (hint := vocabulary_hint(request.prompt, configs.processor)):
         warnings.append(hint)
     given = [known for path, scale in files if scale and (known := known_lora(path))]
     turbo = given[0] if given else None
-    if turbo and steps in (settings.turbo, Settings().steps):  # a preset's steps, not the user's
-        steps = turbo.steps
+    if turbo and settings.steps in (settings.turbo, USUAL_STEPS):  # as in a copy of a preset's file, and no choice
+        settings = settings.without_steps()
     if len(given) > 1:
         warnings.append(
             f"Two turbo LoRAs add up, and will overshoot. The steps and shifts are those of {given[0].name}."
@@ -72,8 +73,12 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
             warnings.append(
                 f"{lora.path.name} seems to be made for the other model, and this job uses the {label(part)}."
             )
+    if isinstance(request.sampler, str):
+        settings = settings.replace(sampler=request.sampler)
+    if request.sampler is None or isinstance(request.sampler, str):
+        warnings += _sampler_warnings(settings, turbo)
     settled = settings.replace(
-        steps=request.steps or steps,
+        steps=request.steps or _steps(settings, turbo, configs),
         video_shift=settings.video_shift or (turbo.video_shift if turbo else None),
         audio_shift=settings.audio_shift or (turbo.audio_shift if turbo else None),
         turbo=turbo.name if turbo and (settings.turbo or given) else None,
@@ -81,11 +86,31 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
     return Recipe(request.replace(**changes), settled, part, source, loras, missing, tuple(warnings))
 
 
-def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: PartFiles | None) -> Lora:
+def _steps(settings: Settings, turbo: Known | None, configs: ModelConfigs) -> int:
+    """The user's, else a turbo LoRA's, else the sampler's, else the model's."""
+    if turbo and not settings.steps_given:
+        return turbo.steps
+    if settings.steps_given or settings.sampler in MULTISTEP:
+        return settings.steps
+    return configs.default_steps or settings.steps
+
+
+def _sampler_warnings(settings: Settings, turbo: Known | None) -> list[str]:
+    name, warnings = settings.sampler, []
+    if turbo and name != "euler":
+        warnings.append(f"{turbo.name} was distilled for Euler steps. With {name} the clip may be overdone or noisy.")
+    if settings.cache and name in ADD_NOISE:
+        warnings.append(f"{name} adds new noise at every step, so the step cache will seldom skip, and err if it does.")
+    elif settings.cache and name in MULTISTEP:
+        warnings.append(f"{name} extrapolates from the last two steps, which magnifies the step cache's errors.")
+    return warnings
+
+
+def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: PartFiles) -> Lora:
     """Read a LoRA's header, and see that it suits this DiT, pruned or not."""
     config = configs.dit(part)
     lora = read_lora(path, names.wanted(config).shapes, config.num_attention_heads, DITS[part])
-    table = source.time_table if source else None
+    table = source.time_table
     if table and (timed := [layer for layer in lora.pairs if layer.startswith("time_embedder")]):
         raise InputError(f"{path} adapts {timed[0]}, which a pruned DiT lacks. Use an unpruned one.")
     for width in lora.adaln_widths - {table[1] if table else None}:
@@ -99,8 +124,8 @@ def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: PartFile
     return lora
 
 
-def _takes_adaln(configs: ModelConfigs, source: PartFiles | None) -> bool:
-    return bool(configs.files.time_embedder) or source is None or source.time_table is None
+def _takes_adaln(configs: ModelConfigs, source: PartFiles) -> bool:
+    return bool(configs.files.time_embedder) or source.time_table is None
 
 
 def _preset_lora(turbo: int | str, variant: Variant, *, takes_adaln: bool) -> Known:

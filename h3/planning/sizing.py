@@ -1,13 +1,17 @@
 """Measure a job for planning, from its inputs and its files' headers. No torch."""
 
 import math
+from typing import Any
 
 from h3.checkpoint.encodings import stays_packed
 from h3.checkpoint.locate import fused_order, locate
 from h3.checkpoint.model_configs import DitConfig, ModelConfigs
 from h3.checkpoint.tensor_catalogue import catalogue
+from h3.config.settings import Settings
+from h3.core.geometry import Size
 from h3.inputs import Inputs, describe
 from h3.models.dit import names
+from h3.planning.machine import Machine
 from h3.planning.needs import Needs, Weights
 from h3.planning.recipe import Recipe
 
@@ -15,12 +19,13 @@ _EXPANDED_ROWS = 2000  # a structured prompt, which is written only after the pl
 _TURBO_RANK = 128
 
 
-def measure(recipe: Recipe, inputs: Inputs, configs: ModelConfigs, *, item: int, gpus: int) -> Needs:
-    """`item` is the bytes in one activation. The recipe's `fp8` is no longer "auto"."""
+def measure(recipe: Recipe, inputs: Inputs, configs: ModelConfigs, machine: Machine) -> Needs:
+    """The recipe's `fp8` is no longer "auto"."""
+    item = machine.activation_bytes(recipe.settings)
     rows = describe(recipe.request, inputs, configs.geometry)["rows_by_part"]
     return Needs(
         config=configs.dit(recipe.part),
-        parts={part: configs.part(part) for part in ("text_encoder", "vae", "audio_vae")},
+        parts=_parts(configs),
         geometry=configs.geometry,
         weights=_weights(recipe, configs, item),
         settings=recipe.settings,
@@ -30,14 +35,37 @@ def measure(recipe: Recipe, inputs: Inputs, configs: ModelConfigs, *, item: int,
         text_rows=rows["text"] + (_EXPANDED_ROWS if recipe.request.expand else 0),
         given_rows=rows["given"],
         media=tuple(given.frames.shape[:3] for given in inputs.items if given.frames is not None),
-        gpus=gpus,
+        gpus=machine.gpus,
     )
+
+
+def measure_vaes(
+    canvas: Size, frames: int, blocks: tuple[int, ...], settings: Settings, configs: ModelConfigs, machine: Machine
+) -> Needs:
+    """For encoding or decoding a clip with no job. `blocks` has the bytes of each DiT block now on the device."""
+    return Needs(
+        config=configs.dit("transformer"),
+        parts=_parts(configs),
+        geometry=configs.geometry,
+        weights=Weights(blocks, blocks, packed_vae=_vae_is_packed(configs)),
+        settings=settings,
+        item=machine.activation_bytes(settings),
+        canvas=canvas,
+        frames=frames,
+        text_rows=0,
+        media=((frames, canvas.height, canvas.width),),
+        gpus=machine.gpus,
+    )
+
+
+def _parts(configs: ModelConfigs) -> dict[str, dict[str, Any]]:
+    return {part: configs.part(part) for part in ("text_encoder", "vae", "audio_vae")}
 
 
 def _weights(recipe: Recipe, configs: ModelConfigs, item: int) -> Weights:
     config, source, taken = configs.dit(recipe.part), recipe.source, 1 if recipe.settings.fp8 else item
     shapes, found = names.block_shapes(config), {}
-    if source and not source.repo and source.present:
+    if not source.repo and source.present:
         wanted = names.wanted(config, source.time_table)
         found = catalogue(source.paths(wanted), wanted, fused_order(configs, recipe.part, source))
 
@@ -56,7 +84,7 @@ def _weights(recipe: Recipe, configs: ModelConfigs, item: int) -> Weights:
 
 
 def _vae_is_packed(configs: ModelConfigs) -> bool:
-    if configs.random or (source := locate(configs, "vae")).repo:
+    if (source := locate(configs, "vae")).repo:
         return False
     return any(entry.dtype in ("I8", "F8_E4M3") for entry in source.entries().values())
 

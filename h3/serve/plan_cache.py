@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from h3.checkpoint.model_configs import find_model
 from h3.config.settings import Settings
+from h3.core.geometry import Geometry
 from h3.inputs import Inputs, prepare_inputs, write_inputs
 from h3.inputs.prepare import label_warnings
-from h3.planning.forecast import Forecast, forecast_job, recipe_request
+from h3.planning.job import Job
 from h3.planning.machine import Machine
+from h3.planning.planner import plan_job
 from h3.record import request_json
 from h3.request import Request
 from h3.serve.catalogue import Catalogue
@@ -22,21 +25,21 @@ from h3.serve.serve_options import ServeOptions
 
 _REMEMBERED = 32
 _AT_ONCE = 2  # three reference videos are a gigabyte of frames
-_NOT_MEDIA = ("prompt", "steps", "seed", "loras", "expand")
+_NOT_MEDIA = ("prompt", "sampler", "steps", "seed", "loras", "expand")
 
 
 @dataclass(frozen=True)
 class Plan:
     key: str  # names the folder in which the inputs are shown
-    forecast: Forecast  # its inputs have their arrays' shapes, but not their content
+    job: Job  # its inputs have their arrays' shapes, but not their content
     facts: dict[str, Any]  # what `h3 inspect` prints
 
 
 class PlanCache:
     def __init__(self, catalogue: Catalogue, options: ServeOptions) -> None:
         self._catalogue, self._options, self.folder = catalogue, options, options.outputs / "cache" / "inputs"
-        machine = Machine.detect(idle=True)  # the ranks' own memory is there for the next job
-        self._machine = Machine(host_bytes=machine.host_bytes) if options.device == "cpu" else machine
+        # As if idle, because the memory that the ranks hold is there for the next job.
+        self._machine = Machine.detect(options.device, gpus=options.gpus, idle=True)
         self._known: OrderedDict[str, tuple[Inputs, bool]] = OrderedDict()  # and whether they were written
         self._lock, self._decoders = threading.Lock(), threading.Semaphore(_AT_ONCE)
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -44,13 +47,16 @@ class PlanCache:
 
     def plan(self, request: Request, settings: Settings, *, show: bool = False) -> Plan:
         """With `show`, the inputs are also written to `folder / key` as the model will get them."""
-        model, gpus = self._options.model, self._options.gpus
-        key, inputs = self._inputs(recipe_request(request, settings, model), show)
-        inputs = replace(inputs, warnings=(*inputs.warnings, *label_warnings(request.prompt, inputs.labels)))
-        if not self._machine.card and settings.dtype == "auto":
-            settings = settings.replace(dtype="float32")
-        forecast = forecast_job(request, settings, model, gpus=gpus, inputs=inputs, machine=self._machine)
-        return Plan(key, forecast, forecast.to_json())
+        keys = []
+
+        def prepare(settled: Request, _: Geometry) -> Inputs:
+            key, inputs = self._inputs(settled, show)
+            keys.append(key)
+            return replace(inputs, warnings=(*inputs.warnings, *label_warnings(settled.prompt, inputs.labels)))
+
+        configs = find_model(self._options.model, offline=True, files=settings.files)
+        job = plan_job(request, settings, configs, self._machine, prepare)
+        return Plan(keys[0], job, job.to_json())
 
     def decode(self, request: Request) -> Inputs:
         with self._decoders:

@@ -83,8 +83,8 @@ class Service:
         request.replace(seed=(request.seed or 0) + takes - 1)  # the last take's seed must be valid too
         settings = self.catalogue.settings(preset, overrides)
         plan = self.planner.plan(request, settings)
-        if plan.forecast.refusal:
-            raise InputError(plan.forecast.refusal)
+        if plan.job.refusal:
+            raise InputError(plan.job.refusal)
         stored = self.catalogue.fields(request)
         jobs = [
             StoredJob(

@@ -33,10 +33,10 @@ class Conditioning:
     text_kinds: Tensor  # int64 (text rows,)
     media: tuple[Encoded, ...] = ()
 
-    def layout(self, geometry: Geometry, canvas: Size, frames: int) -> Layout:
-        grid = geometry.grid(canvas, geometry.latent_frames(frames))
+    def layout(self, geometry: Geometry, inputs: Inputs) -> Layout:
+        grid = geometry.grid(inputs.canvas, geometry.latent_frames(inputs.frames))
         given = [encoded.given for encoded in self.media]
-        return build_layout(self.text_kinds, given, grid, geometry.audio_latents(frames), geometry.patch)
+        return build_layout(self.text_kinds, given, grid, inputs.audio_latents, geometry.patch)
 
 
 class Conditioner:
@@ -73,7 +73,7 @@ class Conditioner:
         models = self._models
         tokens = models.tokeniser(prompt, inputs.items)
         rows = models.text_encoder.encode(tokens, models.tensors["text_encoder"], advance)
-        return _finite(rows, "the prompt"), tokens.kinds
+        return finite(rows, "the prompt"), tokens.kinds
 
     def _encode(self, item: Item) -> Encoded:
         models, geometry = self._models, self._models.configs.geometry
@@ -81,10 +81,10 @@ class Conditioner:
         if item.frames is not None:
             chunks = max(1, (len(item.frames) - geometry.chunk_latents) // geometry.chunk_frames)
             frames = item.frames[: chunks * geometry.chunk_frames + geometry.chunk_latents]
-            video = _finite(models.video_vae.encode(frames, models.tensors["vae"]), item.name)
+            video = finite(models.video_vae.encode(frames, models.tensors["vae"]), item.name)
             grid = geometry.grid(Size(frames.shape[2], frames.shape[1]), video.shape[1])
         if item.samples is not None:
-            audio = _finite(models.audio_vae.encode(item.samples, models.tensors["audio_vae"]), item.name)
+            audio = finite(models.audio_vae.encode(item.samples, models.tensors["audio_vae"]), item.name)
         return Encoded(Given(item.role, grid, 0 if audio is None else audio.shape[1]), video, audio)
 
 
@@ -98,7 +98,7 @@ def _digest(item: Item) -> bytes:
     return digest.digest()
 
 
-def _finite(values: Tensor, source: str) -> Tensor:
+def finite(values: Tensor, source: str) -> Tensor:
     if not values.isfinite().all():
         raise NonFiniteError(f"Encoding {source} gave NaN or infinity. The model's files may be damaged.")
     return values

@@ -1,43 +1,104 @@
-"""From latents to a clip, with the MP4 encoded while decoding goes on."""
+"""From latents to frames and samples. The output file is encoded while decoding goes on."""
 
 import logging
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
-from h3.clip import Clip, open_mp4
+from h3.clip import Clip, LongClip, Runs, open_writer
+from h3.core.geometry import FPS, Size
 from h3.events import Monitor
-from h3.latents import Latents
+from h3.latents import Latents, OwnSound
 from h3.media import audio_fault
+from h3.media.sound import convert_sound
 from h3.parallel.world import World
+from h3.request import MAX_SECONDS
+from h3.stages.output import Output
 from h3.stages.residency import Models
+from h3.stages.runs import between, resized
 
 log = logging.getLogger(__name__)
 
+DecodeVideo = Callable[[Tensor], Runs]  # from latents (channels, t, h, w)
+Picture = Callable[[DecodeVideo], Runs]  # a clip's finished frames, given a way to decode
 
-def decode(models: Models, latents: Latents, output: Path | None, world: World, monitor: Monitor) -> Clip:
-    models.make_room("decode")
-    record, rate = latents.record, models.configs.geometry.sample_rate
-    frames = np.empty((record.frames, record.height, record.width, 3), np.uint8)
+_CROSSFADE = 0.02  # seconds, between a user's own sound and the decoded one
+
+
+def whole_picture(latents: Latents) -> Picture:
+    record = latents.record
+    size, frames = Size(record.width, record.height), range(record.sampled.lead, record.sampled.lead + record.frames)
+    return lambda decode: resized(between(decode(latents.video), frames), size)
+
+
+def decode_clip(
+    models: Models,
+    latents: Latents,
+    picture: Picture,
+    later: DecodeVideo,
+    output: Output,
+    world: World,
+    monitor: Monitor,
+) -> Clip:
+    """`later` decodes on this rank alone, for a film whose frames are asked for once this call is over."""
+    record = latents.record
+    short = record.frames <= models.configs.geometry.frames(MAX_SECONDS)
+    frames = np.empty((record.frames if short else 0, record.height, record.width, 3), np.uint8)
     with monitor.stage("decode", record.frames) as advance:
-        audio = models.audio_vae.decode(latents.audio, models.tensors["audio_vae"])
-        if fault := audio_fault(audio):
-            warning = f"The sound failed, and the picture is kept: {fault}"
-            log.warning(warning)
+        audio, rate, fault = decode_sound(models, latents)
+        if fault:
+            log.warning(warning := f"The sound failed, and the picture is kept: {fault}")
             record = replace(record, warnings=[*record.warnings, warning])
-            audio = np.nan_to_num(audio, posinf=0, neginf=0)
+        if short or world.share(output.target is not None):
+            writer = output.target and open_writer(output.target, record, audio, rate, lossless=output.lossless)
+            with writer or nullcontext():
+                done = 0
+                for run in picture(lambda video: models.video_vae.decode(video, models.tensors["vae"], world)):
+                    if short:
+                        frames[done : done + len(run)] = run
+                    done += len(run)
+                    if writer:
+                        writer.write(run)
+                    advance(len(run))
+                    world.agree()
+                assert done == record.frames
+    latents = replace(latents, record=record)
+    if short:
+        return Clip(frames, audio, rate, record, monitor.seconds, latents)
+    return LongClip(
+        lambda: picture(later), audio=audio, sample_rate=rate, record=record, timings=monitor.seconds, latents=latents
+    )
 
-        with open_mp4(output, record, audio, rate) if output else nullcontext() as writer:
-            done = 0
-            for chunk in models.video_vae.decode(latents.video, models.tensors["vae"], world):
-                kept = frames[done : done + len(chunk)]
-                kept[:] = chunk
-                done += len(chunk)
-                if writer:
-                    writer.write(kept)
-                advance(len(chunk))
-                world.agree()
-            assert done == record.frames
-    return Clip(frames, audio, rate, record, monitor.seconds)
+
+def decode_sound(models: Models, latents: Latents) -> tuple[np.ndarray, int, str | None]:
+    """float32 (2, N), its rate, and what is wrong with the model's part of it, if anything."""
+    own, record, rate = latents.own_sound, latents.record, models.configs.geometry.sample_rate
+    if own and not own.generated:
+        return own.samples, own.rate, None
+    audio = models.audio_vae.decode(latents.audio, models.tensors["audio_vae"])
+    if fault := audio_fault(audio):
+        audio = np.nan_to_num(audio, posinf=0, neginf=0)
+    if record.canvas:
+        audio = audio[:, round(record.canvas.lead * rate / FPS) :][:, : round(record.frames * rate / FPS)]
+    if own is None:
+        return audio, rate, fault
+    return _mixed(own, convert_sound(audio, rate, own.rate, lambda _: None), record.frames), own.rate, fault
+
+
+def _mixed(own: OwnSound, decoded: np.ndarray, frames: int) -> np.ndarray:
+    """The fades lie inside each generated span, so that every sample outside is the user's own."""
+    mixed = np.zeros((2, round(frames * own.rate / FPS)), np.float32)
+    mixed[:, : own.samples.shape[1]] = own.samples[:, : mixed.shape[1]]
+    for span in own.generated:
+        start, end = (min(round(seconds * own.rate), mixed.shape[1], decoded.shape[1]) for seconds in span)
+        weight, ramp = np.ones(end - start, np.float32), np.linspace(0, 1, round(_CROSSFADE * own.rate))
+        ramp = ramp[: len(weight) // 2]
+        if start:
+            weight[: len(ramp)] = ramp
+        if end < min(own.samples.shape[1], mixed.shape[1], decoded.shape[1]):
+            weight[len(weight) - len(ramp) :] = ramp[::-1]
+        mixed[:, start:end] += weight * (decoded[:, start:end] - mixed[:, start:end])
+    return mixed

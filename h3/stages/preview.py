@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pixel_shuffle, pixel_unshuffle
 
 from h3.core.geometry import Geometry
+from h3.core.timeline import frames_of
 
 Encode = Callable[[np.ndarray], Tensor]  # uint8 (T, H, W, 3) to (channels, t, h, w)
 
@@ -40,7 +41,7 @@ class Preview:
             pattern = _pattern(geometry, generator)
             latents = encode(pattern.mul(255).round().byte().permute(0, 2, 3, 1).contiguous().numpy())
             small = adaptive_avg_pool2d(pattern, (_DETAIL * latents.shape[2], _DETAIL * latents.shape[3]))
-            shown = torch.stack([small[span].mean(0) for span in _spans(geometry, latents.shape[1])])
+            shown = torch.stack([small[frames_of(n, geometry)].mean(0) for n in range(latents.shape[1])])
             cells.append(latents.flatten(1).T)
             patches.append(pixel_unshuffle(shown, _DETAIL).transpose(0, 1).flatten(1).T)
         x, y = torch.cat(cells).double(), torch.cat(patches).double()
@@ -82,14 +83,3 @@ def _pattern(geometry: Geometry, generator: torch.Generator) -> Tensor:
     across, down = torch.randint(-2, 3, (2,), generator=generator).tolist()
     count = geometry.chunk_frames + geometry.chunk_latents
     return torch.cat([picture.roll((n * down, n * across), (2, 3)) for n in range(count)]).clamp(0, 1)
-
-
-def _spans(geometry: Geometry, latent_frames: int) -> list[slice]:
-    """The frames behind each latent frame. A chunk's first has one frame, and the others share the rest."""
-    each = (geometry.chunk_frames - 1) // (geometry.chunk_latents - 1)
-    spans = []
-    for index in range(latent_frames):
-        chunk, place = divmod(index, geometry.chunk_latents)
-        end = chunk * geometry.chunk_frames + place * each + 1
-        spans.append(slice(end - (each if place else 1), end))
-    return spans

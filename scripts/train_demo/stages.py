@@ -51,6 +51,7 @@ def _write_index(plan: Plan) -> None:
         "canvas_short_edge": GEOMETRY.short_edge,
         "canvas_max_pixels": GEOMETRY.max_pixels,
         "reference_image_short_edge": GEOMETRY.reference_short_edge,
+        "default_steps": 12,
     }
     for name, (*hint, folder) in _COMPONENTS.items():
         index[name] = [*hint, {"type_hint": hint, "pretrained_model_name_or_path": ".", "subfolder": folder}]

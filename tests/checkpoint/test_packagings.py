@@ -120,5 +120,5 @@ def test_the_released_original_configs_describe_the_same_model(reference_data):
     assert ours.dit("transformer") == DitConfig()
     assert ours.part("vae").items() <= theirs.part("vae").items()
     assert (ours.shift("scheduler"), ours.shift("audio_scheduler")) == (12, 3)
-    shapes = [Models(configs, None, torch.device("cpu"), Settings()).wanted("vae").shapes for configs in (ours, theirs)]
+    shapes = [Models(configs, torch.device("cpu"), Settings()).wanted("vae").shapes for configs in (ours, theirs)]
     assert shapes[0] == shapes[1]

@@ -57,7 +57,7 @@ def test_the_built_in_sizes_are_the_released_ones(models):
     assert configs.geometry == Geometry()
     assert configs.dit("transformer") == configs.dit("transformer_ref") == DitConfig()
     assert (configs.shift("scheduler"), configs.shift("audio_scheduler")) == (12, 3)
-    benchmarked = Models(FullSize(), None, torch.device("cpu"), Settings())
+    benchmarked = Models(FullSize(), torch.device("cpu"), Settings())
     for part in ("transformer", "text_encoder", "vae", "audio_vae"):
         assert benchmarked.wanted(part).shapes == models.wanted(part).shapes
 

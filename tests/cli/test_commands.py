@@ -77,7 +77,7 @@ def test_running_out_of_memory_is_one_line(h3_command, monkeypatch):
     def out_of_memory(*_, **__):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("h3.pipeline.denoise", out_of_memory)
+    monkeypatch.setattr("h3.stages.stages.denoise", out_of_memory)
     status, _, err = h3_command("generate", "A fox", *SHORT)
     assert status == 1
     assert err.splitlines()[-1].startswith("error: The GPU ran out of memory")
@@ -117,7 +117,7 @@ def test_a_failed_decode_is_finished_by_the_command_that_it_names(h3_command, tm
         (("x", "--config", "~nobody-here/a.toml"), "No such file"),
         (("x", "--width", 1280, "--height", 720), "704"),
         (("x", "--ref", "absent.wav"), "absent.wav"),
-        (("x", "--preset", "quick"), "Choose from exact"),
+        (("x", "--preset", "quickest"), "Choose from exact"),
         (("x", "--attention", "cudnn", "--device", "cpu"), "NVIDIA GPU"),
         (("x", "--model", "/absent/model"), "not a folder"),
         (("x", "--device", "tpu"), "cpu, cuda"),

@@ -48,7 +48,7 @@ def test_a_file_from_notepad_reads_the_same(config):
         ("dtype = 'float16'", "65,504"),
         ("format = 2", "format 2"),
         ("steps: 9", "not TOML"),
-        ("preset = 'quick'", "Unknown preset"),
+        ("preset = 'quickest'", "Unknown preset"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(config, text, cause):

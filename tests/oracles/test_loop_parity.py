@@ -7,7 +7,6 @@ import torch
 
 import h3
 from h3.core.schedule import GIVEN_TIME, Schedule
-from h3.events import Monitor
 from h3.stages.conditioning import Conditioner
 from tests.support.clips import open_model
 from tests.support.samples import frames, picture, stereo
@@ -34,10 +33,9 @@ def sample(pipeline, monkeypatch):
     encode, seen = Conditioner.__call__, []
     monkeypatch.setattr(Conditioner, "__call__", lambda *args: seen.append(encode(*args)) or seen[-1])
 
-    def run(**fields):
-        request = h3.Request(prompt="A fox.", seconds=0.9, width=64, height=32, steps=STEPS, seed=SEED, **fields)
-        with torch.no_grad():
-            latents = pipeline._sample(pipeline._plan(request), Monitor(), None)
+    def run(state=None, **fields):
+        request = h3.Request(prompt="A fox.", seconds=0.9, width=64, height=32, seed=SEED, **{"steps": STEPS} | fields)
+        latents = pipeline.sample(request, state)
         return latents, their_arguments(seen[-1], latents)
 
     return run
@@ -45,7 +43,10 @@ def sample(pipeline, monkeypatch):
 
 def their_arguments(conditioning, latents):
     """Noise is drawn in h3's order: for each given picture, then the target's picture, then its sound."""
-    generator, schedule = torch.Generator().manual_seed(SEED), Schedule.shifted(STEPS, 12.0, 3.0)
+    generator, schedule = (
+        torch.Generator().manual_seed(SEED),
+        Schedule.shifted(latents.record.request["steps"], 12.0, 3.0),
+    )
     references, guides = [], []
     for item in conditioning.media:
         video = item.video
@@ -82,6 +83,46 @@ def gaps(latents, theirs):
 def test_euler_matches(sample, diffusers_dits, part, fields):
     latents, arguments = sample(**fields)
     assert max(gaps(latents, their_loop(diffusers_dits[part], **arguments))) <= 1e-4
+
+
+def test_res_multistep_matches(sample, diffusers_dits):
+    latents, arguments = sample(sampler="res_multistep", steps=6)
+    assert max(gaps(latents, their_loop(diffusers_dits["transformer"], sampler="res_multistep", **arguments))) <= 1e-4
+
+
+def masks(kind, source):
+    """Cells of the picture and latents of the sound, each from 0 to 1."""
+    generator, shapes = torch.Generator().manual_seed(0), (source.video.shape[1:], source.audio.shape[:2])
+    if kind == "span":
+        video, audio = map(torch.zeros, shapes)
+        video[2:5], audio[:, 8:22] = 1, 1
+        return video, audio
+    if kind == "sound only":
+        return torch.zeros(shapes[0]), torch.ones(shapes[1])
+    # Cells differ within a patch, and 0.3 is no multiple of 1/256.
+    levels = torch.tensor([0.0, 0, 0, 0, 1] if kind == "cells" else [0, 0, 0, 0, 0.3, 0.5, 1])
+    return tuple(levels[torch.randint(len(levels), shape, generator=generator)] for shape in shapes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "strength", "sampler"),
+    [
+        ("span", None, "euler"),
+        ("sound only", None, "euler"),
+        ("cells", None, "res_multistep"),
+        ("soft", None, "euler"),
+        ("soft", 0.6, "res_multistep"),
+        (None, 0.5, "euler"),
+        (None, 0.01, "euler"),
+    ],
+)
+def test_held_rows_masks_and_strength_match(sample, diffusers_dits, kind, strength, sampler):
+    source, _ = sample(steps=1)
+    source = h3.Latents(source.video.flip(0), source.audio.flip(2), source.record)
+    held = dict(zip(("video_mask", "audio_mask"), masks(kind, source), strict=True)) if kind else {}
+    latents, arguments = sample(h3.LatentState(source, strength=strength or 1, **held), sampler=sampler, steps=5)
+    arguments |= {"video_source": source.video, "audio_source": source.audio, "strength": strength, "sampler": sampler}
+    assert max(gaps(latents, their_loop(diffusers_dits["transformer"], **arguments, **held))) <= 1e-4
 
 
 def test_a_keyframe_one_frame_early_breaks_parity(sample, diffusers_dits):

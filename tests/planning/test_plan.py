@@ -8,7 +8,6 @@ import sys
 from unittest.mock import patch
 
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,12 +15,10 @@ import h3
 from h3.checkpoint.model_configs import RELEASED, find_model
 from h3.config.presets import load_settings
 from h3.planning import timings
-from h3.planning.forecast import forecast_job
-from h3.planning.job import plan_job
 from h3.planning.machine import Machine
 from h3.planning.needs import Weights
 from h3.planning.placement import CONTEXT, GIB, place
-from h3.planning.sizing import measure
+from h3.planning.planner import plan_job
 from tests.parallel.ranks import on_ranks
 from tests.support import loras
 from tests.support.clips import assert_identical, distance, open_model, short
@@ -32,31 +29,31 @@ def own_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
-def forecast(gpu, host=64, preset="exact", capability=(9, 0), settings=None, gpus=1, **fields):
-    machine = Machine("A card", capability, int(gpu * GIB), host * GIB)
+def planned(gpu, host=64, preset="exact", capability=(9, 0), settings=None, gpus=1, **fields):
+    machine = Machine("A card", capability, int(gpu * GIB), host * GIB, gpus=gpus)
     request, settings = h3.Request(prompt="A fox.", **fields), load_settings(preset, **settings or {})
-    return forecast_job(request, settings, RELEASED, machine=machine, gpus=gpus)
+    return plan_job(request, settings, find_model(RELEASED, offline=True), machine)
 
 
 @pytest.mark.parametrize("preset", ["exact", "fast", "fastest", "turbo"])
 @pytest.mark.parametrize("seconds", [5, 15])
 def test_an_80_gb_card_keeps_everything_and_chunks_nothing(preset, seconds):
-    placement = forecast(79, preset=preset, seconds=seconds).placement
+    placement = planned(79, preset=preset, seconds=seconds).placement
     assert (placement.together, placement.split.resident, placement.split.chunks, placement.tiles) == (True, 50, 1, 14)
 
 
 def test_small_cards_stream_and_long_clips_are_chunked():
-    usual = forecast(79, settings={"memory": {"max_gpu": "12GB", "max_host": 16}}).placement
+    usual = planned(79, settings={"memory": {"max_gpu": "12GB", "max_host": 16}}).placement
     assert (usual.split.chunks, usual.budget) == (1, 12 * GIB)
     assert min(usual.split.resident, usual.split.pinned, usual.mapped) > 0
     assert usual.host_bytes <= 16 * GIB
-    assert forecast(24, seconds=15).placement.split.chunks == 1
-    assert forecast(12, seconds=15).placement.split.chunks > 1
-    assert forecast(12, host=256).placement.mapped == 0
+    assert planned(24, seconds=15).placement.split.chunks == 1
+    assert planned(12, seconds=15).placement.split.chunks > 1
+    assert planned(12, host=256).placement.mapped == 0
 
 
 def test_fast_runs_without_fp8_where_the_card_has_none():
-    ampere, ada = (forecast(24, preset="fast", capability=capability) for capability in ((8, 6), (8, 9)))
+    ampere, ada = (planned(24, preset="fast", capability=capability) for capability in ((8, 6), (8, 9)))
     assert (ampere.recipe.settings.fp8, ada.recipe.settings.fp8) == (False, True)
     assert ampere.placement.split.resident < ada.placement.split.resident
 
@@ -66,39 +63,45 @@ def test_fast_runs_without_fp8_where_the_card_has_none():
 )
 def test_a_plan_is_within_its_budget_and_a_refusals_advice_fits(gpu, seconds, edge, gpus, fast):
     common = {"gpus": gpus, "preset": "turbo" if fast else "exact"}
-    found = forecast(gpu, **common, seconds=seconds, short_edge=edge)
-    if placement := found.placement:
+    found = planned(gpu, **common, seconds=seconds, short_edge=edge)
+    if not found.refusal:
+        placement = found.placement
         assert placement.gpu_bytes + CONTEXT <= gpu * GIB
         assert placement.mapped >= 0
         assert gpus == 1 or placement.split.chunks == 1
         return
-    assert forecast(
+    assert planned(
         float(re.search(r"needs ([\d.]+)", found.refusal)[1]), **common, seconds=seconds, short_edge=edge
     ).placement
     if shorter := re.search(r"--seconds ([\d.]*\d)", found.refusal):
-        assert forecast(gpu, **common, seconds=float(shorter[1]), short_edge=edge).placement
+        assert planned(gpu, **common, seconds=float(shorter[1]), short_edge=edge).placement
     if smaller := re.search(r"--width (\d+) --height (\d+)", found.refusal):
-        assert forecast(gpu, **common, seconds=seconds, width=int(smaller[1]), height=int(smaller[2])).placement
+        assert planned(gpu, **common, seconds=seconds, width=int(smaller[1]), height=int(smaller[2])).placement
 
 
 def test_a_refusal_says_what_would_fit():
     assert re.search(
-        r"for sampling.*would fit with --seconds .* or with --width", forecast(11, seconds=15, short_edge=1088).refusal
+        r"for sampling.*would fit with --seconds .* or with --width", planned(11, seconds=15, short_edge=1088).refusal
     )
-    assert "of host memory" in forecast(24, settings={"memory": {"max_host": 2}}).refusal
+    assert "of host memory" in planned(24, settings={"memory": {"max_host": 2}}).refusal
 
 
 def test_a_timed_card_has_an_expected_duration():
-    first = forecast(79, steps=10)
-    assert first.seconds is None
-    needs = measure(first.recipe, first.inputs, find_model(RELEASED, offline=True), item=2, gpus=1)
+    first = planned(79, steps=10)
+    assert first.expected_seconds is None
+    needs = first.needs
     timings.remember("A card", needs, first.placement, {"encode": 3, "load": 5, "denoise": 50, "decode": 4})
-    assert forecast(79, steps=10).seconds == pytest.approx(62)
-    assert forecast(79, steps=20).to_json()["plan"]["expected_seconds"] == pytest.approx(112)
-    assert forecast(79, steps=10, preset="fast").seconds < 45 < 300 < forecast(79, steps=10, seconds=15).seconds
+    assert planned(79, steps=10).expected_seconds == pytest.approx(62)
+    assert planned(79, steps=20).to_json()["plan"]["expected_seconds"] == pytest.approx(112)
+    assert (
+        planned(79, steps=10, preset="fast").expected_seconds
+        < 45
+        < 300
+        < planned(79, steps=10, seconds=15).expected_seconds
+    )
     assert timings.expected_seconds("Another card", needs, place(needs, Machine())) is None
     timings.timings_path().write_text('{"format": 1, "cards": [')
-    assert forecast(79).seconds is None
+    assert planned(79).expected_seconds is None
 
 
 def test_inspect_reads_the_card_without_torch(tmp_path):
@@ -149,26 +152,17 @@ def test_a_lora_on_two_ranks(checkpoint, tmp_path):
     assert distance(first, alone)[1] < 0.05 * distance(adapted_clip(None, checkpoint, None), alone)[1]
 
 
-def test_a_job_on_ampere_drops_fp8_unless_it_was_asked_for_by_name(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 6))
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "RTX 3090")
-    monkeypatch.setattr("h3.planning.job.this_machine", lambda device: Machine("RTX 3090", (8, 6), 24 * GIB, 64 * GIB))
-
-    def plan(**settings):
-        request, configs = h3.Request(prompt="x"), find_model(RELEASED, offline=True)
-        return plan_job(request, load_settings("fast", **settings), configs, torch.device("cuda"), torch.bfloat16)
-
-    assert plan().settings.fp8 is False
-    assert plan().warnings == ("RTX 3090 has no FP8 arithmetic. The linear layers run without it.",)
+def test_a_job_on_ampere_drops_fp8_unless_it_was_asked_for_by_name():
+    job = planned(24, preset="fast", capability=(8, 6))
+    assert job.settings.fp8 is False
+    assert job.warnings == ("A card has no FP8 arithmetic. The linear layers run without it.",)
     with pytest.raises(h3.InputError, match="Set fp8 = false"):
-        plan(fp8=True)
+        planned(24, preset="fast", capability=(8, 6), settings={"fp8": True})
 
 
 def ranks_counted(world):
-    configs, cpu = find_model("demo"), torch.device("cpu")
-    job = plan_job(h3.Request(prompt="A fox."), load_settings(), configs, cpu, torch.float32, world)
-    alone = plan_job(h3.Request(prompt="A fox."), load_settings(), configs, cpu, torch.float32)
-    return job.placement.host_bytes / alone.placement.host_bytes
+    shared, alone = (open_model("demo", world=each).plan(h3.Request(prompt="A fox.")) for each in (world, None))
+    return shared.placement.host_bytes / alone.placement.host_bytes
 
 
 def test_replicas_share_the_hosts_memory():

@@ -57,7 +57,7 @@ def test_typing_decodes_nothing_again(service, monkeypatch):
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_is_queued(open_service):
-    service = open_service(overrides={"memory": {"max_host": 1}})
+    service = open_service(overrides={"memory": {"max_host": 0.5}})
     assert "host memory" in review(service, Form())[0]["error"]
     with pytest.raises(InputError, match="host memory"):
         service.submit({"prompt": "A kite"}, None)

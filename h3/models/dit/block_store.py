@@ -12,6 +12,7 @@ from h3.models.dit.names import block_prefix, block_shapes
 from h3.models.offload.pinning import pinned
 from h3.models.offload.split import Split
 from h3.models.offload.streaming import BlockStreamer
+from h3.models.offload.trees import flat_bytes
 
 Home = Literal["device", "pinned", "mapped"]
 
@@ -26,6 +27,11 @@ class Blocks:
 
     def count(self, home: Home) -> int:
         return sum(place == home for place in self._homes.values())
+
+    def resident_bytes(self) -> tuple[int, ...]:
+        """Of each block on the device, with its LoRAs."""
+        resident = sorted(layer for layer, home in self._homes.items() if home == "device")
+        return tuple(flat_bytes(self._adapted.get(layer) or self._plain[layer]) for layer in resident)
 
     def place(self, loader: Loader, split: Split, monitor: Monitor) -> None:
         """Resident blocks come first, so that they hide the arrival of the first streamed ones."""

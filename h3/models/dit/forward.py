@@ -25,7 +25,7 @@ class Stream:
 
     embed: End
     head: End
-    held: slice  # of the stream's own rows
+    own: slice  # of the stream's own rows
     local: slice  # the same rows, among this rank's
     counts: list[int]  # how many each rank holds
 
@@ -37,9 +37,9 @@ class Stream:
             """`inner`, clipped to `outer` and counted from its start."""
             return slice(*(min(max(end, outer.start), outer.stop) - outer.start for end in (inner.start, inner.stop)))
 
-        held = [overlap(shard, rows) for shard in world.shards(total)]
-        counts = [part.stop - part.start for part in held]
-        return cls(embed, head, held[world.rank], overlap(rows, world.shard(total)), counts)
+        owned = [overlap(shard, rows) for shard in world.shards(total)]
+        counts = [part.stop - part.start for part in owned]
+        return cls(embed, head, owned[world.rank], overlap(rows, world.shard(total)), counts)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Run:
         x = self.fixed.new_empty(len(self.slots), self.config.hidden_size)
         x[: len(self.fixed)] = self.fixed
         for stream, latents in ((self.audio, audio), (self.video, video)):
-            x[stream.local] = stream.embed(latents[stream.held])
+            x[stream.local] = stream.embed(latents[stream.own])
 
         layers = range(self.config.num_layers)
         if self.cache:

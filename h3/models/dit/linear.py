@@ -7,10 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from h3.checkpoint.model_configs import DitConfig
 from h3.checkpoint.packed import Packed, Weight, pick
 from h3.checkpoint.tensors import unpacked
-from h3.errors import InputError
 from h3.kernels.block import Fp8Rows, Rows
 from h3.kernels.block.operands import FP8
 
@@ -113,13 +111,3 @@ def _own_fp8(weight: Weight) -> Fp8Rows | None:
         return None
     scales = scale.float().view(-1, 1).expand(len(values), 1).contiguous()
     return Fp8Rows(pick(values.view(torch.uint8), weight.runs).view(FP8), pick(scales, weight.runs))
-
-
-def check_fp8(config: DitConfig, dtype: torch.dtype, device: torch.device) -> None:
-    if device.type != "cuda":
-        return
-    if torch.cuda.get_device_capability(device) < (8, 9):
-        raise InputError(f"{torch.cuda.get_device_name(device)} has no FP8 arithmetic. Set fp8 = false.")
-    widths = (config.hidden_size, config.ffn_dim, config.num_attention_heads * config.attention_head_dim)
-    if dtype != torch.bfloat16 or any(width % 16 for width in widths):
-        raise InputError("FP8 on a GPU needs bfloat16 and layer widths in multiples of 16. Set fp8 = false.")

@@ -1,6 +1,6 @@
 """The DiT's weights, and the work that is done once a job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from h3.kernels.block import Rope
 from h3.models.dit.block_store import Blocks
 from h3.models.dit.forward import Run, Stream
 from h3.models.dit.load import Loader
-from h3.models.dit.modulation import Tables, slots_of, tabulate
+from h3.models.dit.modulation import Soft, Tables, slots_with_held, tabulate
 from h3.models.dit.refiner import refine_text
 from h3.models.dit.step_cache import StepCache
 from h3.models.offload.split import Split
@@ -30,7 +30,7 @@ class Dit:
     ) -> None:
         """With no `split`, every block is on the device."""
         self.config, self.device, self.kernels = config, loader.device, loader.kernels
-        self._tables: dict[tuple[Schedule, object], Tables] = {}
+        self._tables: dict[tuple[Schedule, Soft, object], Tables] = {}
         self.blocks = Blocks(config, loader.device, fp8=fp8)
         self.arrange(loader, split or Split(resident=config.num_layers), monitor)
 
@@ -52,16 +52,21 @@ class Dit:
         text: Tensor,
         given_video: Sequence[Tensor] = (),
         given_audio: Sequence[Tensor] = (),
+        shares: Mapping[Kind, Tensor] | None = None,
         attend: Attend,
         world: World,
         cache: CacheSettings | None = None,
         monitor: Monitor,
     ) -> Run:
-        """`text` is (text rows, text_dim); each of `given_video` and `given_audio` is float32 (rows, channels)."""
-        config, device = self.config, self.device
+        """`text` is (text rows, text_dim); each of `given_video` and `given_audio` is float32 (rows, channels).
+
+        `shares` has, for a stream with held rows, how much of each row is made again: from 0 to 1.
+        """
+        config, device, shares = self.config, self.device, shares or {}
+        slots, soft = slots_with_held(layout.kinds, shares)
         with monitor.stage("prepare", config.num_layers) as advance:
-            key = (schedule, self._loader.adapters.key)
-            tables = self._tables.pop(key, None) or tabulate(config, self._loader, schedule, advance)
+            key = (schedule, soft, self._loader.adapters.key)
+            tables = self._tables.pop(key, None) or tabulate(config, self._loader, schedule, advance, soft)
             self._tables = dict([*self._tables.items(), (key, tables)][-_SCHEDULES_KEPT:])
             fixed = self._embed_fixed(layout, text, given_video, given_audio)
 
@@ -69,6 +74,13 @@ class Dit:
         audio_rows = range(len(fixed), len(fixed) + 2 * layout.audio_latents)
         audio = Stream.of(audio_rows, world, layout.rows, self._audio_in, self._audio_out)
         video = Stream.of(range(audio_rows.stop, layout.rows), world, layout.rows, self._video_in, self._video_out)
+        # Held rows hardly change from step to step, and would hide from the cache how much the others do.
+        watched = [
+            (shares[kind][stream.own].nonzero()[:, 0] + stream.local.start).to(device)
+            if kind in shares
+            else stream.local
+            for kind, stream in ((Kind.AUDIO, audio), (Kind.VIDEO, video))
+        ]
         return Run(
             config=config,
             kernels=self.kernels,
@@ -78,11 +90,11 @@ class Dit:
             fixed=fixed[own].clone(),
             audio=audio,
             video=video,
-            slots=slots_of(layout.kinds[own]).to(device),
+            slots=slots[own].to(device),
             rope=self._rope(layout.positions[own].to(device, torch.float32)),
             attend=attend,
             world=world,
-            cache=StepCache(cache, schedule.steps, (audio.local, video.local), world) if cache else None,
+            cache=StepCache(cache, schedule.steps, watched, world) if cache else None,
             chunks=self._chunks,
         )
 

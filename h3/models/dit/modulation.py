@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -19,7 +19,7 @@ from h3.events import Advance
 from h3.models.dit.load import Loader
 from h3.models.dit.names import MODALITIES, block_prefix
 
-# Rows with the same clock and modality share a slot of the tables.
+# A clock gives a row's time at each step. Rows with the same clock and modality share a slot of the tables.
 _VIDEO_CLOCK, _AUDIO_CLOCK, _GIVEN_CLOCK, _CLEAN_CLOCK = range(4)
 _VIDEO, _TEXT, _AUDIO = range(MODALITIES)
 _SLOT_OF = {
@@ -33,6 +33,10 @@ _SLOT_OF = {
     Kind.VIDEO: (_VIDEO_CLOCK, _VIDEO),
 }
 SLOTS = sorted(set(_SLOT_OF.values()))
+
+# A held row has the slot of a given one. A partly held row's share m puts it at time 1 - m * sigma: one more slot.
+Soft = tuple[tuple[Kind, float], ...]  # each such slot's stream and share
+_WHEN_HELD = {Kind.VIDEO: Kind.GIVEN_VIDEO, Kind.AUDIO: Kind.GIVEN_AUDIO}
 
 
 @dataclass(frozen=True)
@@ -48,21 +52,44 @@ def slots_of(kinds: Tensor) -> Tensor:
     return torch.tensor([SLOTS.index(_SLOT_OF[kind]) for kind in Kind], dtype=torch.int32)[kinds]
 
 
+def soft_levels(shares: Tensor) -> list[float]:
+    return [share for share in shares.unique().tolist() if 0 < share < 1]
+
+
+def slots_with_held(kinds: Tensor, shares: Mapping[Kind, Tensor]) -> tuple[Tensor, Soft]:
+    """As `slots_of`, where `shares` has a value for each row of a stream: 0 if held, 1 if free, or between."""
+    slots = slots_of(kinds)
+    soft: list[tuple[Kind, float]] = []
+    for kind, share in shares.items():
+        own = slots[kinds == kind]
+        own[share == 0] = SLOTS.index(_SLOT_OF[_WHEN_HELD[kind]])
+        for level in soft_levels(share):
+            own[share == level] = len(SLOTS) + len(soft)
+            soft.append((kind, level))
+        slots[kinds == kind] = own
+    return slots, tuple(soft)
+
+
 def clocks_at(video: Tensor, audio: Tensor) -> Tensor:
     """(steps, clocks): the time on each clock, from those of the generated picture and sound."""
     return torch.stack([video, audio, video.clamp_min(GIVEN_TIME), torch.ones_like(video)], dim=1)
 
 
-def tabulate(config: DitConfig, loader: Loader, schedule: Schedule, advance: Advance) -> Tables:
+def tabulate(config: DitConfig, loader: Loader, schedule: Schedule, advance: Advance, soft: Soft = ()) -> Tables:
     """Calls `advance(1)` for each layer."""
     clocks = clocks_at(*(1 - torch.tensor(sigmas[:-1]) for sigmas in (schedule.video, schedule.audio)))
+    slots = list(SLOTS)
+    for kind, share in soft:
+        sigmas, latest = (schedule.video, _GIVEN_CLOCK) if kind == Kind.VIDEO else (schedule.audio, _CLEAN_CLOCK)
+        slots.append((clocks.shape[1], _SLOT_OF[kind][1]))
+        clocks = torch.column_stack([clocks, (1 - share * torch.tensor(sigmas[:-1])).minimum(clocks[:, latest])])
     project = _projections(config, loader, clocks.to(loader.device))
-    slot_clocks, slot_modalities = map(list, zip(*SLOTS, strict=True))
+    slot_clocks, slot_modalities = map(list, zip(*slots, strict=True))
 
     def table(*shape: int) -> Tensor:
         pinned = loader.device.type == "cuda"
         return torch.empty(
-            schedule.steps, *shape, len(SLOTS), config.hidden_size, dtype=loader.dtype, pin_memory=pinned
+            schedule.steps, *shape, len(slots), config.hidden_size, dtype=loader.dtype, pin_memory=pinned
         )
 
     blocks, final = table(config.num_layers, 6), table(2)

@@ -1,6 +1,7 @@
 """The step cache: when the first block does what it did last time, so, nearly, would the other 49."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ from h3.parallel.world import World
 
 
 class StepCache:
-    def __init__(self, settings: CacheSettings, steps: int, streams: tuple[slice, slice], world: World) -> None:
-        """`streams` are this rank's generated audio rows and video rows."""
+    def __init__(self, settings: CacheSettings, steps: int, streams: Sequence[slice | Tensor], world: World) -> None:
+        """`streams` are the rows of sound, and of picture, that this rank is making."""
         self._settings, self._streams, self._world = settings, streams, world
         # The last step sets the fine detail, and nothing after it could mend an error.
         self._skippable = range(max(1, math.ceil(settings.warmup * steps)), steps - 1)
@@ -42,4 +43,4 @@ class StepCache:
             for part in (signature[rows] - self._signature[rows], self._signature[rows])
         ]
         change, size = self._world.sum(torch.stack(sums)).view(2, 2).T
-        return bool((change < self._settings.threshold * size).all())
+        return bool((change <= self._settings.threshold * size).all())

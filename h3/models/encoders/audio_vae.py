@@ -1,5 +1,6 @@
 """Sound to latents and back, through diffusers' audio VAE. Always float32: bfloat16 comes out 20 dB too quiet."""
 
+import math
 import warnings
 from typing import Any
 
@@ -11,12 +12,15 @@ from torch import Tensor
 from h3.checkpoint.modules import empty, fill, hollow, shapes_of
 from h3.checkpoint.tensors import Tensors, Wanted
 
+# In latents. A film goes through in pieces, so that it needs no more memory than the longest clip, which is one piece.
+_PIECE, _MARGIN = 610, 40  # the margin is well past the reach of the decoder's convolutions
+
 
 class AudioVae:
     def __init__(self, config: dict[str, Any], device: torch.device) -> None:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # diffusers' use of weight_norm
             self._model = hollow(lambda: AutoencoderKLMiniMaxH3Audio.from_config(config))
-        self._device = device
+        self._device, self._hop = device, math.prod(config["encoder_rates"])  # samples in one latent
         self.stays = True  # on the device, after a call
         self._mean, self._std = (torch.tensor(config[key], device=device) for key in ("latents_mean", "latents_std"))
 
@@ -26,16 +30,26 @@ class AudioVae:
 
     def encode(self, samples: np.ndarray, tensors: Tensors) -> Tensor:
         """float32 (2, N) to (2, latents, channels) on the CPU. The end is padded to a whole latent."""
-        wave = torch.tensor(samples, device=self._device)[:, None]
-        latents = self._loaded(tensors).encode(wave).latent_dist.mode().transpose(1, 2)
+        model = self._loaded(tensors)
+
+        def encode(first: int, last: int) -> Tensor:
+            wave = torch.tensor(samples[:, first * self._hop : last * self._hop], device=self._device)[:, None]
+            return ((model.encode(wave).latent_dist.mode().transpose(1, 2) - self._mean) / self._std).cpu()
+
+        pieces = [encode(*read)[:, kept] for read, kept in _pieces(-(-samples.shape[1] // self._hop))]
         self._leave()
-        return ((latents - self._mean) / self._std).cpu()
+        return torch.cat(pieces, 1)
 
     def decode(self, latents: Tensor, tensors: Tensors) -> np.ndarray:
-        scaled = latents.to(self._device) * self._std + self._mean
-        samples = self._loaded(tensors).decode(scaled.transpose(1, 2)).sample[:, 0].cpu().numpy()
+        model, done = self._loaded(tensors), 0
+        samples = np.empty((2, latents.shape[1], self._hop), np.float32)
+        for read, kept in _pieces(latents.shape[1]):
+            scaled = latents[:, slice(*read)].to(self._device) * self._std + self._mean
+            piece = model.decode(scaled.transpose(1, 2)).sample.reshape(2, -1, self._hop)[:, kept].cpu().numpy()
+            samples[:, done : done + piece.shape[1]] = piece
+            done += piece.shape[1]
         self._leave()
-        return samples
+        return samples.reshape(2, -1)
 
     def _leave(self) -> None:
         if not self.stays:
@@ -51,3 +65,14 @@ class AudioVae:
         if next(self._model.parameters()).is_meta:
             fill(self._model, tensors, "", self._device, torch.float32)
         return self._model
+
+
+def _pieces(latents: int) -> list[tuple[tuple[int, int], slice]]:
+    """The first and the end of the latents that each piece reads, and which of those it keeps."""
+    if latents <= _PIECE:
+        return [((0, latents), slice(None))]
+    stride = _PIECE - 2 * _MARGIN
+    starts = [(max(0, start - _MARGIN), start) for start in range(0, latents, stride)]
+    return [
+        ((first, start + stride + _MARGIN), slice(start - first, start - first + stride)) for first, start in starts
+    ]

@@ -28,21 +28,21 @@ def review(service: Service, form: Form) -> tuple[dict[str, Any], dict[str, Any]
         plan = service.planner.plan(request, settings, show=True)
     except InputError as error:
         return shown | {"error": str(error)}, _findings(prompt, None)
-    forecast, placement = plan.forecast, plan.forecast.placement
+    job, placement = plan.job, None if plan.job.refusal else plan.job.placement
     shown |= {name: plan.facts[name] for name in ("width", "height", "frames", "seconds", "rows", "steps", "warnings")}
     shown |= {
-        "error": forecast.refusal,
+        "error": job.refusal,
         "takes": form.takes,
-        "expected_seconds": forecast.seconds or _like_the_last(service, plan),
-        "memory": placement and {"bytes": placement.gpu_bytes, "gpu": bool(forecast.card), "how": placement.summary},
-        "approximations": forecast.recipe.settings.approximations,
+        "expected_seconds": job.expected_seconds or _like_the_last(service, plan),
+        "memory": placement and {"bytes": placement.gpu_bytes, "gpu": bool(job.machine.card), "how": placement.summary},
+        "approximations": job.settings.approximations,
         "inputs": _inputs(plan, fields),
     }
-    return shown, _findings(prompt, forecast.inputs)
+    return shown, _findings(prompt, job.inputs)
 
 
 def _like_the_last(service: Service, plan: Plan) -> float | None:
-    """The forecast times only real models on GPUs. For the rest, scale the last clip that was made here."""
+    """The planner times only GPUs. On a CPU, scale the last clip that was made here."""
     here, facts = (service.catalogue.model, service.supervisor.health.machine), plan.facts
     for job in service.store.ended(_RECENT):
         if job.done and (job.order.model, job.done[-1].machine) == here:
@@ -55,9 +55,7 @@ def _like_the_last(service: Service, plan: Plan) -> float | None:
 
 def _inputs(plan: Plan, fields: dict[str, Any]) -> list[dict[str, Any]]:
     """`source` lets the page tell which file an entry is about, should the files have changed meanwhile."""
-    sources = fields.get("references") or [
-        {"path": fields[f"{item.role}_frame"]} for item in plan.forecast.inputs.items
-    ]
+    sources = fields.get("references") or [{"path": fields[f"{item.role}_frame"]} for item in plan.job.inputs.items]
     entries = []
     for facts, source in zip(plan.facts["inputs"], sources, strict=True):
         kind, number = facts["labels"][-1].strip("<>").lower().split()

@@ -1,0 +1,30 @@
+"""A clip's time line, in its three units: frames, latent frames, and latents of sound.
+
+The video VAE takes 17 frames at a time. The first of a chunk's 5 latent frames covers one frame, and the others four
+each. A second has 24 frames and 40 latents of sound.
+"""
+
+from h3.core.geometry import AUDIO_LATENTS_PER_SECOND, FPS, Geometry
+
+FRAME_TIME = AUDIO_LATENTS_PER_SECOND / FPS  # in latents of sound, which are also RoPE's units of time
+
+
+def frames_of(latent: int, geometry: Geometry) -> range:
+    """The frames behind a latent frame."""
+    each = (geometry.chunk_frames - 1) // (geometry.chunk_latents - 1)
+    chunk, place = divmod(latent, geometry.chunk_latents)
+    end = chunk * geometry.chunk_frames + place * each + 1
+    return range(end - (each if place else 1), end)
+
+
+def latent_at(frame: int, geometry: Geometry) -> int:
+    """The latent frame that holds a frame."""
+    first = frame // geometry.chunk_frames * geometry.chunk_latents
+    return next(
+        latent for latent in range(first, first + geometry.chunk_latents) if frame in frames_of(latent, geometry)
+    )
+
+
+def sound_at(frame: int) -> int:
+    """The nearest latent of sound. Always count from a film's start: rounded lengths, added up, would drift."""
+    return round(frame * FRAME_TIME)

@@ -1,0 +1,94 @@
+"""Where a clip goes, and the copy of its latents that outlives a failed decode."""
+
+import logging
+import os
+import secrets
+import shlex
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from h3.core.paths import typed_path
+from h3.errors import Cancelled, DecodeError, InputError, one_line
+from h3.latents import SUFFIX, Latents, latents_of
+from h3.media.exports import check_export
+from h3.parallel.ranks import RankError
+from h3.parallel.world import World
+
+log = logging.getLogger(__name__)
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Output:
+    """Only rank 0 writes. The others get an Output with no target."""
+
+    target: str | None = None  # as typed, because a slash at its end means a folder
+    keep_latents: bool = False
+    lossless: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        target: AnyPath | None,
+        inputs: Iterable[Path],
+        world: World,
+        *,
+        keep_latents: bool = False,
+        lossless: bool = False,
+    ) -> "Output":
+        if world.rank:
+            return cls()
+        if target is None:
+            if keep_latents:
+                raise InputError("keep_latents needs an output to keep them beside. Or use clip.latents.save(path).")
+            return cls()
+        check_export(target, inputs, lossless=lossless)
+        return cls(os.fspath(target), keep_latents, lossless)
+
+    @property
+    def path(self) -> Path | None:
+        return None if self.target is None else typed_path(self.target)
+
+
+@contextmanager
+def safety_copy(latents: Latents, output: Output, world: World) -> Iterator[None]:
+    """Minutes of sampling must outlive a failed decode, so the latents are on disk until the block has ended well."""
+    clip = output.path
+    # The latents of the clip that is being replaced go with it, if new ones are to take their place.
+    outdated = latents_of(clip) if clip and output.keep_latents and clip.is_file() else None
+    kept: Path = world.share(None if world.rank else _save_under_free_name(latents, clip))
+    advice = f"The latents are kept: run `h3 decode {shlex.quote(str(kept))}`."
+    try:
+        yield
+        world.agree()
+    except Cancelled:
+        kept.unlink(missing_ok=True)
+        raise
+    except (DecodeError, RankError):  # from another rank
+        raise
+    except (KeyboardInterrupt, SystemExit):
+        log.warning(advice)
+        raise
+    except Exception as error:
+        raise DecodeError(f"Decoding failed: {one_line(error).rstrip('.')}. {advice}", kept) from error
+    if clip and output.keep_latents:
+        path = latents.save(outdated or kept, of=clip if clip.is_file() else None)
+        log.info("The latents are in %s", path)
+        if not outdated:
+            return
+    if world.rank == 0:
+        kept.unlink(missing_ok=True)
+
+
+def _save_under_free_name(latents: Latents, clip: Path | None) -> Path:
+    """Beside the output, where they are found after a kill; failing that, in the temporary folder."""
+    if clip:
+        with suppress(OSError, InputError):
+            names = (clip.with_suffix(SUFFIX if number == 1 else f".{number}{SUFFIX}") for number in count(1))
+            return latents.save(next(name for name in names if not os.path.lexists(name)))
+    return latents.save(Path(tempfile.gettempdir()) / f"h3-{secrets.token_hex(8)}{SUFFIX}")

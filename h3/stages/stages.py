@@ -1,0 +1,226 @@
+"""The stages of one call: plan, sample, decode and encode. `generate` and each kind of edit are recipes over these."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from h3.attention import Attention, check_attention, plan_attention
+from h3.clip import Clip, Runs
+from h3.config.settings import Settings
+from h3.core.geometry import Size
+from h3.core.layout import Layout
+from h3.errors import InputError
+from h3.events import Monitor
+from h3.expansion import Expander, runs_here
+from h3.latents import Latents
+from h3.models.dit.load import Loader
+from h3.parallel.world import World
+from h3.planning.job import Job
+from h3.planning.placement import Room, Stage, room_for_vaes
+from h3.planning.planner import plan_job, with_more_slots
+from h3.planning.sizing import measure_vaes
+from h3.record import Record, request_json, settings_json
+from h3.request import MAX_SECONDS, Request
+from h3.sampling import LatentState, OnStep
+from h3.stages.allocator import this_machine
+from h3.stages.conditioning import Conditioner
+from h3.stages.decoding import Picture, decode_clip, whole_picture
+from h3.stages.encoding import encode_sound, encode_video, frames_at_once
+from h3.stages.loop import denoise
+from h3.stages.output import Output, safety_copy
+from h3.stages.residency import Models
+from h3.stages.samplers import BY_NAME
+from h3.stages.start import Start
+from h3.stages.velocities import prepare_dit
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Holds no job: each stage is given what it needs. Every rank makes the same calls."""
+
+    models: Models
+    conditioner: Conditioner
+    settings: Settings
+    world: World
+    monitor: Monitor
+
+    def check(self, request: Request) -> Job:
+        """This rank's own plan, with no word to the others."""
+        models, settings = self.models, self.settings
+        models.check(settings)
+        head_dim = models.configs.dit("transformer").attention_head_dim
+        check_attention(settings.attention, head_dim=head_dim, dtype=models.dtype, device=models.device)
+        job = plan_job(request, settings, models.configs, this_machine(models.device, self.world))
+        if isinstance(job.fit, InputError):
+            raise job.fit
+        return job
+
+    def plan(self, request: Request) -> Job:
+        job = self.check(request)
+        # Ranks that differ in any of these would wait for one another in different collectives.
+        outline = (job.settings, job.part, job.inputs.canvas, job.inputs.frames, job.inputs.labels)
+        seed, first = self.world.share((job.seed, outline))
+        if outline != first:
+            raise InputError(f"Rank {self.world.rank} was given another request, or other settings, than rank 0.")
+        return replace(job, seed=seed)
+
+    def sample(
+        self, job: Job, state: LatentState | None = None, *, on_step: OnStep | None = None, may_change: bool = False
+    ) -> Latents:
+        """`may_change` says that `on_step` is the user's, and can change the latents."""
+        models, world, monitor = self.models, self.world, self.monitor
+        models.check(job.settings)
+        start = Start.of(job, state, models.configs)
+        job = with_more_slots(job, slots) if (slots := start.soft_slots) else job
+        log.info(job.summary)
+        if job.settings.approximations:
+            log.info("Approximations: %s", "; ".join(job.settings.approximations))
+        warnings = _warn(job.warnings)
+        # The prompt comes first, so that a wrong key or address is not found after a long download.
+        prompt, notes = world.share(self._prompt(job))
+        warnings += _warn(notes)
+        loader = self._open(job)
+
+        self.make_room("encode", job.placement.room("encode"), job.settings)
+        conditioning = self.conditioner(prompt, job.inputs, monitor)
+        layout = conditioning.layout(job.geometry, job.inputs)
+        self.make_room("denoise", job.placement.room("denoise"), job.settings)
+        dit, attention = models.dit(job, loader, monitor), self.attention(job, layout)
+        given, picture, sound = start.draw(conditioning, models.device)
+        model = prepare_dit(dit, start, conditioning, layout, attention, given, (picture, sound), world, monitor)
+        denoise(
+            model,
+            picture,
+            sound,
+            range(start.first_step, job.steps),
+            job.sampler if callable(job.sampler) else BY_NAME[job.sampler],
+            world=world,
+            monitor=monitor,
+            on_step=on_step,
+            follow_first_rank=world.share(may_change or callable(job.sampler)),
+        )
+        if cache := model.run.cache:
+            log.info("The step cache skipped %d of %d steps", len(cache.skipped), job.steps - start.first_step)
+        record = Record(
+            model=models.configs.name,
+            request=request_json(job.request.replace(seed=job.seed, steps=job.steps, sampler=job.sampler)),
+            settings=settings_json(job.settings),
+            width=job.inputs.canvas.width,
+            height=job.inputs.canvas.height,
+            frames=job.inputs.frames,
+            attention=attention.name,
+            approximations=job.settings.approximations,
+            expanded_prompt=prompt if job.request.expand else None,
+            warnings=warnings,
+            edits=start.edits,
+        )
+        return Latents(picture.result, sound.result, record)
+
+    def attention(self, job: Job, layout: Layout) -> Attention:
+        head_dim, models = job.needs.config.attention_head_dim, self.models
+        return plan_attention(
+            job.settings.attention, layout, steps=job.steps, head_dim=head_dim, dtype=models.dtype, device=models.device
+        )
+
+    def decode(
+        self,
+        latents: Latents,
+        output: Output,
+        *,
+        keep: bool = True,
+        picture: Picture | None = None,
+        room: Room | None = None,
+    ) -> Clip:
+        """With `keep`, a failure leaves the latents on disk. `room` is the job's, if its plan covers these latents."""
+        self.check_latents(latents)
+        size, frames = latents.record.sampled.size, latents.record.sampled.frames
+
+        def later(video: Tensor) -> Runs:
+            alone = replace(self, world=World(), monitor=Monitor())
+            with torch.no_grad(), alone.on_device():
+                alone.open_vaes("decode", size, frames)
+                yield from self.models.video_vae.decode(video, self.models.tensors["vae"])
+
+        with safety_copy(latents, output, self.world) if keep else nullcontext():
+            self.open_vaes("decode", size, frames, room)
+            picture = picture or whole_picture(latents)
+            return decode_clip(self.models, latents, picture, later, output, self.world, self.monitor)
+
+    def encode(self, runs: Runs, size: Size, frames: int, samples: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Latents of 17n + 5 frames of `size`, and of their sound at the model's rate. Rank 0 does the work."""
+        self.open_vaes("encode", size, min(frames, frames_at_once(self.models.configs.geometry)))
+        if self.world.rank:
+            return self.world.share(None)
+        with self.monitor.stage("encode", frames) as advance:
+            latents = encode_video(self.models, runs, frames, advance), encode_sound(self.models, samples, frames)
+        return self.world.share(latents)
+
+    def check_latents(self, latents: Latents) -> None:
+        if not isinstance(latents, Latents):
+            raise InputError(f"Expected h3.Latents, such as h3.Latents.load(path), not {type(latents).__name__}.")
+        configs, sampled = self.models.configs, latents.record.sampled
+        video = (configs.part("vae")["latent_channels"], *configs.geometry.cells(sampled.size, sampled.frames))
+        audio = (2, configs.geometry.audio_latents(sampled.frames), configs.part("audio_vae")["latent_channels"])
+        if latents.video.shape != video or latents.audio.shape != audio:
+            raise InputError(f"These latents were made with {latents.record.model}, and do not fit {configs.name}.")
+
+    def room_for_vaes(self, stage: Stage, size: Size, frames: int) -> Room:
+        """Raises DoesNotFit. A film passes through a few chunks at a time, so it needs what the longest clip does."""
+        assert stage != "denoise"
+        models, machine = self.models, this_machine(self.models.device, self.world)
+        frames = min(frames, models.configs.geometry.frames(MAX_SECONDS))
+        needs = measure_vaes(size, frames, models.resident_bytes(), self.settings, models.configs, machine)
+        return room_for_vaes(needs, machine, stage)
+
+    def open_vaes(self, stage: Stage, size: Size, frames: int, room: Room | None = None) -> None:
+        self.models.check(self.settings)
+        room = room or self.room_for_vaes(stage, size, frames)
+        with self.world.first_rank_first():
+            self.models.open("vae", "audio_vae", monitor=self.monitor)
+        self.make_room(stage, room, self.settings)
+
+    def make_room(self, stage: Stage, room: Room, settings: Settings) -> None:
+        self.models.make_room(stage, room, enforce=settings.memory.max_gpu is not None, gpus=self.world.size)
+
+    def on_device(self) -> AbstractContextManager[object]:
+        """Triton launches on the current device, whichever holds the tensors."""
+        device = self.models.device
+        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+    def _open(self, job: Job) -> Loader:
+        placement = job.placement
+        with self.world.first_rank_first():
+            loader = self.models.open_job(job, self.monitor)
+        if self.models.device.type == "cuda" or placement.budget:
+            log.info(placement.summary)
+        return loader
+
+    def _prompt(self, job: Job) -> tuple[str, tuple[str, ...]]:
+        """What the model is to read, and the expander's warnings."""
+        if not job.request.expand:
+            return job.request.prompt, ()
+        settings = job.settings.expansion
+        if runs_here(settings, job.request.prompt):
+            self.models.release()  # the language model spreads over every rank's card
+            self.world.agree()
+        if self.world.rank:
+            return job.request.prompt, ()
+        expander = Expander(settings)
+        try:
+            expansion = expander.expand(job.request.prompt, job.inputs, seed=job.seed, monitor=self.monitor)
+        finally:
+            expander.release()
+        return expansion.prompt, expansion.warnings
+
+
+def _warn(warnings: Iterable[str]) -> list[str]:
+    for warning in (warnings := list(warnings)):
+        log.warning(warning)
+    return warnings
