@@ -21,7 +21,7 @@ class ExpansionSettings(Checked):
 
     url: str | None = None  # an OpenAI-compatible base, such as http://localhost:30000/v1
     key_variable: str | None = None  # the environment variable that holds the key; by default H3_LLM_KEY, if set
-    dialect: Literal["auto", "minimax", "sglang", "openai"] = "auto"  # vLLM speaks "sglang"
+    dialect: Literal["auto", "minimax", "sglang", "ollama", "openai"] = "auto"  # vLLM and llama.cpp speak "sglang"
     timeout: float = Field(300, gt=0)  # seconds for one reply
     retries: int = Field(3, ge=0, le=10)  # after a failure that may pass
 

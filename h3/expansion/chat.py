@@ -12,6 +12,7 @@ from PIL.Image import Image
 class Picture:
     caption: str
     image: Image
+    rank: int = 0  # where a server takes only a few, the lowest are shown
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,18 @@ class Message:
 class Reply:
     text: str  # thinking included
     finished: bool  # False if the token limit cut it short
-    saw: bool  # whether the pictures reached the model
+    notes: tuple[str, ...] = ()  # warnings for the user, such as that the model saw no pictures
 
     @property
     def answer(self) -> str:
         """What follows the thinking. M3's template writes the opening tag itself, so only the closing one counts."""
         text = re.split(r"</(?:mm:)?think>", self.text)[-1]
         return re.sub("[\ud800-\udfff\0]", "", re.split(r"<(?:mm:)?think>", text)[0]).strip()
+
+    @property
+    def only_thought(self) -> bool:
+        """Whether the tokens ran out before the answer began."""
+        return not self.finished and not self.answer
 
 
 class Chat(Protocol):

@@ -1,7 +1,5 @@
-"""A model behind an OpenAI-compatible endpoint: SGLang, vLLM, MiniMax's API and the like."""
+"""A model behind an OpenAI-compatible endpoint: SGLang, vLLM, llama.cpp, Ollama, MiniMax's API and the like."""
 
-import base64
-import io
 import json
 import logging
 import os
@@ -9,20 +7,21 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 from h3.config.expansion_settings import ExpansionSettings
 from h3.errors import H3Error, InputError
-from h3.expansion.chat import Message, Picture, Reply, thinking_switches
+from h3.expansion.chat import Message, Reply
 from h3.expansion.endpoint_refusals import KEY_VARIABLE, EndpointRefusal, find_refusal
+from h3.expansion.wording import THINKING_ROOM, Wording
 
 logger = logging.getLogger(__name__)
 
 POLL = 0.1  # seconds between checks for a cancel
 FIRST_PAUSE = 1.0  # seconds before the first retry; it doubles each time
 LONGEST_PAUSE = 60.0
-_MINIMAX_HOSTS = ("api.minimax.io", "api.minimaxi.com")
 
 
 class EndpointError(H3Error):
@@ -35,26 +34,29 @@ class Endpoint:
             raise InputError("An endpoint needs the expansion `url`.")
         self._settings, self._url = settings, settings.url
         self._host = urlsplit(settings.url).hostname or ""
-        self._sees = True
+        self._wording = Wording()  # the last that the server accepted
+        self._objection = ""  # what it said of the one before
 
     def reply(self, messages: Sequence[Message], seed: int, pulse: Callable[[], None]) -> Reply:
-        failures = 0
-        while True:
-            result = self._exchange(self._body(messages, seed), pulse)
+        """A refused request is put again in plainer ways, each once. If none is accepted, the last refusal is told."""
+        settings, pictures = self._settings, sum(len(message.pictures) for message in messages)
+        waiting, tried, objection = [self._wording], list[Wording](), self._objection
+        while waiting:
+            tried.append(wording := waiting[0])
+            result = self._insist(wording, messages, seed, pulse)
             if isinstance(result, Reply):
-                return result
-            if result.about_pictures and self._sees and any(message.pictures for message in messages):
-                self._sees = False
-                continue
-            if not result.passing or failures == self._settings.retries:
-                tries = f" ({failures + 1} tries)" if failures else ""
-                raise EndpointError(f"Expansion at {self._url} failed{tries}: {result.message}")
-            pause = min(LONGEST_PAUSE, FIRST_PAUSE * 2**failures if result.pause is None else result.pause)
-            logger.warning("Expansion at %s failed, retrying in %g s: %s", self._url, pause, result.message)
-            failures, until = failures + 1, time.monotonic() + pause
-            while time.monotonic() < until:
-                pulse()
-                time.sleep(min(POLL, pause))
+                self._wording, self._objection = wording, objection
+                return self._annotated(result, pictures)
+            if not result.about_request:
+                break
+            if wording.shown(pictures):
+                objection = result.said
+            asked_for = [other for other in wording.corrections(result, settings, pictures) if other not in tried]
+            guessed = [*waiting, *wording.guesses(result, settings, pictures)]
+            waiting = asked_for or [other for other in guessed if other not in tried]
+        assert isinstance(result, EndpointRefusal)
+        tries = f" ({result.tries} tries)" if result.tries > 1 else ""
+        raise EndpointError(f"Expansion at {self._url} failed{tries}: {result.message}")
 
     def release(self) -> None:
         """No connection outlives its request."""
@@ -70,17 +72,34 @@ class Endpoint:
             raise InputError(f"The environment variable {variable} {state}.")
         return key
 
-    def _body(self, messages: Sequence[Message], seed: int) -> dict[str, Any]:
-        settings = self._settings
-        return {
-            "model": settings.model,
-            "messages": [{"role": message.role, "content": _content(message, self._sees)} for message in messages],
-            "max_completion_tokens": settings.max_tokens,
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
-            "seed": seed % 2**31,  # servers differ in how wide a seed may be
-            "extra_body": thinking_fields(settings),
-        }
+    def _annotated(self, reply: Reply, pictures: int) -> Reply:
+        """`reply`, with what the user should know of the request that got it."""
+        model, shown, notes = self._settings.model, self._wording.shown(pictures), []
+        if shown < pictures:
+            seeing = f"seeing {shown} of the {pictures}" if shown else "without seeing them"
+            notes.append(f"{model} refused the pictures ({self._objection}), so it wrote the prompt {seeing}.")
+        if self._wording.must_think:
+            tokens = THINKING_ROOM * self._settings.max_tokens
+            notes.append(f"{model} cannot stop thinking, so it was allowed {tokens:,} tokens. Set thinking = true.")
+        return replace(reply, notes=tuple(notes))
+
+    def _insist(
+        self, wording: Wording, messages: Sequence[Message], seed: int, pulse: Callable[[], None]
+    ) -> Reply | EndpointRefusal:
+        """One request, sent again after each failure that may pass."""
+        body, failures = wording.body(self._settings, messages, seed), 0
+        while True:
+            result = self._exchange(body, pulse)
+            if isinstance(result, Reply):
+                return result
+            if not result.passing or failures == self._settings.retries:
+                return replace(result, tries=failures + 1)
+            pause = min(LONGEST_PAUSE, FIRST_PAUSE * 2**failures if result.pause is None else result.pause)
+            logger.warning("Expansion at %s failed, retrying in %g s: %s", self._url, pause, result.message)
+            failures, until = failures + 1, time.monotonic() + pause
+            while time.monotonic() < until:
+                pulse()
+                time.sleep(min(POLL, pause))
 
     def _exchange(self, body: dict[str, Any], pulse: Callable[[], None]) -> Reply | EndpointRefusal:
         from anyio.from_thread import start_blocking_portal
@@ -132,33 +151,8 @@ class Endpoint:
             content = choice["message"].get("content") or ""  # null when thinking took every token
             if isinstance(content, list):
                 content = "".join(part.get("text", "") for part in content)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return EndpointRefusal("the reply is not a chat completion. Check the url, which usually ends in /v1.")
         if choice.get("finish_reason") == "content_filter":
             return EndpointRefusal("the service's moderation withheld the reply.")
-        return Reply(str(content), choice.get("finish_reason") != "length", self._sees)
-
-
-def thinking_fields(settings: ExpansionSettings) -> dict[str, Any]:
-    """How this server is told whether to think. A strict one refuses fields that it does not know."""
-    dialect = settings.dialect
-    if dialect == "auto":
-        hosted = urlsplit(settings.url or "").hostname in _MINIMAX_HOSTS
-        dialect = "minimax" if hosted else "sglang" if "minimax" in (settings.model or "").lower() else "openai"
-    if dialect == "minimax":
-        return {"thinking": {"type": "adaptive" if settings.thinking else "disabled"}}
-    return {"chat_template_kwargs": thinking_switches(settings.thinking)} if dialect == "sglang" else {}
-
-
-def _content(message: Message, sees: bool) -> str | list[dict[str, Any]]:
-    if not (message.pictures and sees):
-        return message.text
-    parts = [part for picture in message.pictures for part in _picture_parts(picture)]
-    return [*parts, {"type": "text", "text": message.text}]
-
-
-def _picture_parts(picture: Picture) -> list[dict[str, Any]]:
-    file = io.BytesIO()
-    picture.image.save(file, "JPEG", quality=90)
-    url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return [{"type": "text", "text": picture.caption}, {"type": "image_url", "image_url": {"url": url}}]
+        return Reply(str(content), choice.get("finish_reason") != "length")

@@ -85,12 +85,11 @@ class Expander:
                 logger.info("Expansion attempt %d was not usable: %s", attempt + 1, unusable)
                 turns = instructions.correction(task, reply, problems, brief)
                 continue
-            blind = f"{self.settings.model} takes no pictures, so it wrote the prompt without seeing them."
-            warnings = (blind,) if task.pictures and not reply.saw else ()
-            return Expansion(prompt, "repaired" if attempt else "model", (*warnings, *_guesses(brief, prompt)))
+            return Expansion(prompt, "repaired" if attempt else "model", (*reply.notes, *_guesses(brief, prompt)))
+        cause = _thinking_advice(self.settings) if reply.only_thought else f"It was last told: {problems[0]}"
         warning = (
             f"{self.settings.model} wrote no usable prompt in {1 + REPAIRS} tries, so a template holds your words as "
-            f"they are. It was last told: {problems[0]}"
+            f"they are. {cause}"
         )
         return Expansion(fallback, "template", (warning, *_guesses(brief, fallback)))
 
@@ -103,6 +102,13 @@ class Expander:
 
                 self._chat = LocalModel(self.settings)
         return self._chat
+
+
+def _thinking_advice(settings: ExpansionSettings) -> str:
+    if settings.thinking:
+        return "It spent all its tokens on thinking. Raise max_tokens, or set thinking = false."
+    dialect = ", or set the `dialect` by which its server is told not to think" if settings.url else ""
+    return f"It spent all its tokens on thinking, although thinking is off. Raise max_tokens{dialect}."
 
 
 def _guesses(brief: Brief, prompt: str) -> list[str]:

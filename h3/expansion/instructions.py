@@ -139,7 +139,11 @@ def _pictures(item: Item) -> list[Picture]:
     # Frames go as timed pictures, which every server that can see accepts.
     count = min(MOST_FRAMES, math.ceil(len(item.frames) / FPS) + 1)
     chosen = np.unique(np.linspace(0, len(item.frames) - 1, count).round().astype(int))
-    return [Picture(f"{item.visual_label} at {n / FPS:.1f} s:", _shrunk(item.frames[n], FRAME_SIDE)) for n in chosen]
+    ranks = [0, *range(2, len(chosen)), 1]  # a video's two ends tell most about it
+    return [
+        Picture(f"{item.visual_label} at {n / FPS:.1f} s:", _shrunk(item.frames[n], FRAME_SIDE), rank)
+        for n, rank in zip(chosen, ranks, strict=False)
+    ]
 
 
 def _shrunk(frame: np.ndarray, side: int) -> Image.Image:

@@ -75,8 +75,10 @@ class LocalModel:
             tokens, finished = generation.tokens, generation.finished
         else:
             tokens, finished = self._generate(inputs, room, seed % 2**64, pulse)
+        blind = not self._sees and any(message.pictures for message in messages)
+        notes = (f"{settings.model} takes no pictures, so it wrote the prompt without seeing them.",) if blind else ()
         # Thinking tags may be special tokens, so those cannot be skipped wholesale.
-        return Reply(self._plain(self._tokenizer.decode(tokens)), finished, self._sees)
+        return Reply(self._plain(self._tokenizer.decode(tokens)), finished, notes)
 
     def release(self) -> None:
         self._model = None

@@ -11,20 +11,10 @@ from h3 import Cancelled, InputError
 from h3.config.expansion_settings import ExpansionSettings
 from h3.events import Monitor
 from h3.expansion import EndpointError
-from h3.expansion.endpoint import thinking_fields
-from tests.expansion.samples import LINE, SCRIPT, expand
-from tests.expansion.server import DROP, HANG, completion, serve
+from tests.expansion.samples import LINE, expand
+from tests.expansion.server import DROP, GOOD, HANG, ask, completion, failure, serve
 
-GOOD, KEY = completion(SCRIPT), "sk-made-up-for-this-test"
-
-
-def ask(server, *script, **settings):
-    server.script = list(script)
-    return expand(**{"model": "m", "url": server.url, **settings})
-
-
-def failure(message, **more):
-    return {"type": "error", "error": {"message": message, **more}}
+KEY = "sk-made-up-for-this-test"
 
 
 def test_the_request(server):
@@ -37,19 +27,6 @@ def test_the_request(server):
     caption, picture, _ = body["messages"][-1]["content"]
     image = Image.open(io.BytesIO(base64.b64decode(picture["image_url"]["url"].partition(",")[2])))
     assert caption["text"] == "<Picture 1>:" and image.getpixel((0, 0)) == pytest.approx((255, 0, 0), abs=2)
-
-
-def test_each_dialects_thinking_switch():
-    def fields(url, model):
-        return thinking_fields(ExpansionSettings(url=url, model=model, thinking=True))
-
-    assert fields("https://api.minimax.io/v1", "MiniMax-M3") == {"thinking": {"type": "adaptive"}}
-    assert fields("http://gpu:30000", "MiniMax-M3")["chat_template_kwargs"]["thinking_mode"] == "enabled"
-    assert fields("http://gpu:30000", "other") == {}
-
-
-def test_thinking_that_took_every_token_is_a_repair(server):
-    assert ask(server, completion(None, "length", reasoning_content=SCRIPT), GOOD).source == "repaired"
 
 
 @pytest.mark.parametrize(
@@ -86,14 +63,8 @@ def test_failures_that_may_pass_are_retried(server, response):
 )
 def test_lasting_failures_are_one_line_and_not_retried(server, response, said):
     with pytest.raises(EndpointError, match=said) as caught:
-        ask(server, response)
+        ask(server, response, dialect="sglang")
     assert len(server.bodies) == 1 and "\n" not in str(caught.value)
-
-
-def test_a_model_that_cannot_see_is_asked_again_without_pictures(server):
-    expansion = ask(server, (500, failure("image input is not supported")), GOOD, mode="i2va")
-    assert "without seeing them" in expansion.warnings[0]
-    assert [type(body["messages"][-1]["content"]) for body in server.bodies] == [list, str]
 
 
 def test_a_time_out_hangs_up_and_is_not_retried(server):

@@ -28,7 +28,7 @@ def answer(monkeypatch):
             def reply(self, messages, seed, pulse):
                 reply = replies[min(len(run.asked), len(replies) - 1)]
                 run.asked.append(messages)
-                return reply if isinstance(reply, Reply) else Reply(reply, finished=True, saw=True)
+                return reply if isinstance(reply, Reply) else Reply(reply, finished=True)
 
         run.asked = []
         monkeypatch.setattr(Expander, "_connect", lambda self: Scripted())
@@ -50,7 +50,7 @@ def answer(monkeypatch):
         SCRIPT.replace(SPOKEN, "“Mind the oar, it’s wet!”"),
         SCRIPT.replace(SPOKEN, "{2}").replace('"{1}"', "{1}").replace("(S1)", "( S 1 )"),
         SCRIPT.replace("[English]", "[Language]"),
-        Reply(f"{SCRIPT}\nAnd then and then and", finished=False, saw=True),
+        Reply(f"{SCRIPT}\nAnd then and then and", finished=False),
     ],
 )
 def test_slips_with_one_meaning_cost_no_repair(answer, reply):
@@ -71,7 +71,7 @@ def test_slips_with_one_meaning_cost_no_repair(answer, reply):
         (SCRIPT.replace("SOUND", "SHOT: Mist.\n" * 3 + "SOUND"), "at most 4"),
         (lesson(False)[1].text, "copy the rules or the example"),
         (SCRIPT.replace("ferryman", "clown").replace("rows past a rusty sign reading", "juggles by"), "leave out"),
-        (Reply("<mm:think>Let me see. " + SCRIPT, finished=False, saw=True), "token limit"),
+        (Reply("<mm:think>Let me see. " + SCRIPT, finished=False), "token limit"),
     ],
 )
 def test_the_model_is_told_what_to_repair(answer, reply, told):

@@ -53,9 +53,14 @@ def test_m3_sees_pictures_and_replies_as_transformers_does_with_or_without_a_dra
     reply = say(model, pictures=[RED])
     oracle = transformers.AutoModelForImageTextToText.from_pretrained(folders["m3"], use_kernels=False)
     expected = oracle.generate(**sent[0], max_new_tokens=6, do_sample=False)[0, -6:]
-    assert (reply.text, reply.finished, reply.saw) == (tokenizer().decode(expected), False, True)
+    assert (reply.text, reply.finished, reply.notes) == (tokenizer().decode(expected), False, ())
     assert say(model, pictures=[BLUE]).text != reply.text
     assert say(load(folders["m3"], temperature=0, draft=folders["draft"]), pictures=[RED]) == reply
+
+
+def test_a_text_model_says_that_it_saw_no_pictures(folders):
+    model = load(folders["llama"], max_tokens=1)
+    assert "without seeing them" in say(model, pictures=[RED]).notes[0] and not say(model).notes
 
 
 def test_a_users_words_cannot_end_a_turn_or_stand_for_a_picture(folders, sent):
