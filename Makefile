@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-llm lint
 
 demo: .venv/installed
 	$(BIN)/h3 generate "A red ball bounces to the right with a low tone" --model demo --seed 0 -o demo.mp4
 
 test: lint .venv/installed-dev .venv/oracles
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
+
+test-llm: .venv/installed-dev
+	$(BIN)/pytest -q -m llm tests/expansion
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
