@@ -16,6 +16,9 @@ USES = {
     "edit": "video editing",
     "continue": "video continuation",
 }
+# Sentences that code adds to the shots. {} stands for one or more labels.
+CUT, BEGINS, ENDS = "the shot cuts to a new view.", "The shot begins from {}.", "The shot ends on {}."
+DRAWS = "The shot draws on {}."
 _TRANSITION = re.compile(r"(?i)the (?:camera|shot) (?:cuts|transitions|changes|switches|dissolves|fades|wipes)\b")
 
 
@@ -100,16 +103,16 @@ def _after_cut(text: str) -> str:
         return f"t{text[1:]}"
     if cut := re.match(r"(?i)cuts? to\b", text):
         return f"the shot cuts to{text[cut.end() :]}"
-    return f"the shot cuts to a new view. {text}"
+    return f"{CUT} {text}"
 
 
 def _anchored(texts: list[str], mode: f.Mode) -> list[str]:
     """The shots, each keyframe named in its own."""
     labels = [label.strip("<>") if mode == "fl2va" else label for label in f.KEYFRAME_LABELS.get(mode, ())]
     if mode in ("i2va", "fl2va") and labels[0] not in texts[0]:
-        texts[0] = f"The shot begins from {labels[0]}. {texts[0]}"
+        texts[0] = f"{BEGINS.format(labels[0])} {texts[0]}"
     if mode in ("l2va", "fl2va") and labels[-1] not in texts[-1]:
-        texts[-1] = f"{texts[-1]} The shot ends on {labels[-1]}."
+        texts[-1] = f"{texts[-1]} {ENDS.format(labels[-1])}"
     return texts
 
 

@@ -3,9 +3,10 @@
 import re
 
 from h3.expansion.brief import Brief
-from h3.expansion.script import Script, ScriptEntry, ScriptTake, capitalised, compose
+from h3.expansion.script import BEGINS, CUT, DRAWS, ENDS, Script, ScriptEntry, ScriptTake, capitalised, compose
 from h3.inputs.types import Item
 from h3.prompt import format as f
+from h3.prompt import is_structured, parse
 from h3.prompt.cues import SPEECH_VERBS
 from h3.prompt.quotes import defuse
 
@@ -40,7 +41,7 @@ def template(brief: Brief) -> str:
     entries = _entries(brief.inputs.items) if brief.mode == "ref2va" else ()
     labels = ", ".join(entry.label for entry in entries)
     if entries:
-        takes[0] = ScriptTake(f"The shot draws on {labels}. {capitalised(takes[0].text)}")
+        takes[0] = ScriptTake(f"{DRAWS.format(labels)} {capitalised(takes[0].text)}")
     clauses = re.split(r"[.!?;,\n。！？；，\0]", prose)
     music = [_clean(clause, brief) for clause in clauses if _MUSIC.search(clause) and not _NEGATION.search(clause)]
     script = Script(
@@ -52,6 +53,18 @@ def template(brief: Brief) -> str:
         entries=entries,
     )
     return compose(script, brief)
+
+
+def users_words(prompt: str) -> str:
+    """What `template` was given, near enough: a structured prompt's shots, less the marks and sentences it adds."""
+    if not is_structured(prompt):
+        return prompt
+    document = parse(prompt)
+    prose = "\n".join(shot.body.text for shot in document.shots) or document.timeline.text or prompt
+    labels = r"(?:<?[A-Z][a-z]+ \d+>?(?:, )?)+"
+    added = [re.escape(sentence).replace(r"\{\}", labels) for sentence in (CUT, BEGINS, ENDS, DRAWS)]
+    marks = [f.LABEL.pattern, f.SPEAKER.pattern, f"<d>(?:{f.LANGUAGE_TAG.pattern})?", "</d>"]
+    return re.sub("|".join(added + marks), "\n", prose)
 
 
 def _with_speaker(prose: str, index: int) -> str:

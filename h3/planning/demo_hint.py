@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+from h3.expansion.template import users_words
+
 _WORLD = (
     "It knows a circle, square or triangle in red, orange, yellow, green, blue, purple or white, "
     "that moves or bounces left, right, up or down, with a low, middle or high tone."
@@ -15,6 +17,7 @@ _CAPITAL_WITHIN = re.compile(r"(?<=[A-Za-z,] )[A-Z][a-z]+\b(?! \d)")  # in a sen
 
 def vocabulary_hint(prompt: str, processor: Path) -> str | None:
     """The demo's tokenizer has one token for each word of its world, and breaks any other word up."""
+    prompt = users_words(prompt)
     tokens = json.loads((processor / "tokenizer.json").read_bytes())["model"]["vocab"]
     known = {word for token in tokens for word in _WORD.findall(token.removeprefix("Ġ"))}  # a space, in byte-level BPE
     strange = [word for word in _WORD.findall(prompt) if word not in known]
