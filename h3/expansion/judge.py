@@ -6,7 +6,7 @@ from collections import Counter
 from h3.expansion.brief import Brief
 from h3.expansion.chat import Reply
 from h3.expansion.instructions import lesson
-from h3.expansion.reading import Unusable, read_script, until_last_line
+from h3.expansion.reading import TOO_LONG, Unusable, read_script, until_last_line
 from h3.expansion.script import Script, compose
 from h3.prompt import check, parse
 from h3.request import MAX_PROMPT_CHARACTERS
@@ -24,7 +24,7 @@ def accept(reply: Reply, brief: Brief) -> str:
     script = read_script(reply.answer, brief)
     prompt = compose(script, brief)
     if len(prompt) > MAX_PROMPT_CHARACTERS:
-        raise Unusable(["The script is far too long."])
+        raise Unusable([TOO_LONG])
     errors = [found.message for found in check(prompt, brief.context) if found.severity == "error"]
     if problems := [*_strays(script, brief), *errors, *_padded(prompt, brief), *_repeated(script, prompt, brief)]:
         raise Unusable(list(dict.fromkeys(problems)))
@@ -33,8 +33,8 @@ def accept(reply: Reply, brief: Brief) -> str:
 
 def _padded(prompt: str, brief: Brief) -> list[str]:
     """Lines in which the model added words of its own to the user's."""
-    locked = sorted((quote.words for quote in brief.quotes if quote.spoken), key=len, reverse=True)
-    lines = "|".join(rf"(?<![A-Za-z]){re.escape(words)}(?![A-Za-z])" for words in locked)
+    locked = sorted({quote.words for quote in brief.quotes if quote.spoken}, key=len, reverse=True)
+    lines = rf"(?<![A-Za-z])(?:{'|'.join(map(re.escape, locked))})(?![A-Za-z])"
     return [
         f"Add no words to a locked line: {block.words}"
         for block in parse(prompt).speech

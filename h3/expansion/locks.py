@@ -1,6 +1,7 @@
 """Puts the user's quotations into a model's prose. The words come from the request, never from the model."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -24,8 +25,16 @@ class Locks:
 
     def __init__(self, quotes: tuple[Quote, ...]) -> None:
         self._quotes = quotes
+        self._by_letters = defaultdict[str, list[int]](list)
+        for index, quote in enumerate(quotes):
+            self._by_letters[_letters(quote.words)].append(index)
         self._placed: set[int] = set()
         self.unknown: set[int] = set()
+
+    def filled_length(self, text: str) -> int:
+        """About how long `text` will be with each marker's words in it, found without writing them."""
+        numbers = (int(number) for number in _MARKER.findall(text))
+        return len(text) + sum(len(self._quotes[n - 1].words) for n in numbers if 1 <= n <= len(self._quotes))
 
     def name(self, text: str) -> str:
         """`text` with each marker's words in its place."""
@@ -66,11 +75,10 @@ class Locks:
     def _locked(self, inner: str) -> Quote | None:
         """The quotation that `inner` marks, or copies give or take case and punctuation."""
         marker = _MARKER.fullmatch(inner.rstrip(".,!?"))
-        fits = [
-            index
-            for index, quote in enumerate(self._quotes)
-            if (int(marker[1]) == index + 1 if marker else _letters(inner) == _letters(quote.words))
-        ]
+        if marker:
+            fits = [int(marker[1]) - 1] if 1 <= int(marker[1]) <= len(self._quotes) else []
+        else:
+            fits = self._by_letters.get(_letters(inner), [])
         if not fits:
             return None
         index = min(fits, key=lambda index: (index in self._placed, self._quotes[index].words != inner))

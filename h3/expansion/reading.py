@@ -7,10 +7,12 @@ from h3.expansion.brief import Brief
 from h3.expansion.locks import Locks
 from h3.expansion.script import USES, Script, ScriptEntry, ScriptTake
 from h3.prompt import format as f
+from h3.request import MAX_PROMPT_CHARACTERS
 
+TOO_LONG = "The script is far too long."
 _TIME = r"(?:(?P<minutes>\d\d?):(?=\d\d))?(?P<seconds>\d{1,3}(?:\.\d+)?)"
 _KEY = re.compile(
-    r"^[\s>#*-]*(?:(?P<field>STYLE|SOUND|MUSIC|SUMMARY)|"
+    r"^(?:[^\S\n]|[>#*-])*+(?:(?P<field>STYLE|SOUND|MUSIC|SUMMARY)|"
     rf"\[?SHOT ?\d*\]?(?:[ ,(]*(?:at |@ ?|\(){_TIME}[^:\n]{{0,16}})?|"
     r"<?(?P<kind>Subject|Picture|Video|Audio) ?(?P<number>\d\d?)>?)\** ?:\**",
     re.IGNORECASE | re.MULTILINE,
@@ -43,6 +45,8 @@ def read_script(answer: str, brief: Brief) -> Script:
     fields, takes, entries = dict[str, str](), list[ScriptTake](), list[ScriptEntry]()
     answer = re.sub(r"(?m)^```\w*\s*$", "", answer)
     answer = until_last_line(answer) or answer
+    if locks.filled_length(answer) > 2 * MAX_PROMPT_CHARACTERS:  # more than tidying could take away
+        raise Unusable([TOO_LONG])
     keys = list(_KEY.finditer(answer))
     for key, end in zip(keys, [*(key.start() for key in keys[1:]), len(answer)], strict=False):
         text = " ".join(answer[key.end() : end].split())

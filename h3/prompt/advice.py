@@ -74,7 +74,7 @@ def speaker_missing(document: Document, context: Context) -> Faults:
 
 
 def voiceover(document: Document, context: Context) -> Faults:
-    for match in document.timeline.find(r"off-screen voiceover[^<]*<d>.*?</d>"):
+    for match in document.timeline.find(rf"off-screen voiceover[^<]*+{f.SPEECH_ON_A_LINE}"):
         if "lips" not in document.whole.source[match.end() : match.end() + 200]:
             yield match.start(), "After a voiceover's </d>, say that the character's lips stay closed."
 
@@ -108,7 +108,7 @@ def keyframes(document: Document, context: Context) -> Faults:
 
 
 def english_prose(document: Document, context: Context) -> Faults:
-    for match in document.whole.find(r'<d>.*?</d>|"[^"\n]*"|([^\x00-\x7f])'):
+    for match in document.whole.find(rf"{f.VERBATIM}|([^\x00-\x7f])"):
         if match[1] and match[1].isalpha() and "LATIN" not in unicodedata.name(match[1], ""):
             yield match.start(), "Write in English, except for speech and on-screen text."
             return

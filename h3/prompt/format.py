@@ -42,6 +42,10 @@ CUT_PHRASE = re.compile(r"the (?:camera cuts|shot (?:cuts|transitions|changes|sw
 SPEAKER = re.compile(r"\(S\d{1,3}(?:,S\d{1,3})*\)")
 LOOSE_SPEAKER = re.compile(r"\( ?S ?\d+(?:(?:[ ,&+/]|and)+S?\d+)* ?\)")
 SPEECH = re.compile(r"<d>((?:(?!</?d>).)*)</d>", re.DOTALL)
+# Speech and on-screen text, which rules about prose pass over. Speech stops at the next tag, so that a row of
+# unclosed ones is not searched to its end once for each.
+SPEECH_ON_A_LINE = r"<d>(?:(?!</?d>).)*</d>"
+VERBATIM = rf'{SPEECH_ON_A_LINE}|"[^"\n]*"'
 LANGUAGE_TAG = re.compile(r"\[([^\W\d][\w ()-]*)\] ")
 SPEECH_MARK = re.compile(r"<scenetrans>|<cutoff>|<\|cutoff\|>")
 STRAY = re.compile(r"```|</?(?:mm:)?think>|<\|(?!cutoff\|>)[^|<>\n]*\|>")

@@ -17,7 +17,7 @@ _INNER_STOP = r"\.(?=\w)|(?<=\b[MD]r)\.|(?<=\bMs)\.|(?<=\bMrs)\."  # ends no sen
 _SENTENCE = rf"(?:[^\n.!?。！？\"“<]|{_INNER_STOP})*[.!?。！？]*"
 _MARKED = "|".join(
     [
-        r"<d>\s*(?:\[(?P<language>[^\W\d](?:[^\W\d]|[ ()-]){0,30})\])?((?:(?!</?d>)[\s\S])*)</d>",
+        r"<d>\s*+(?:\[(?P<language>[^\W\d](?:[^\W\d]|[ ()-]){0,30})\])?((?:(?!</?d>)[\s\S])*)</d>",
         r'(?<!\d)"((?:[^"“”]|“[^"“”]*”)+)["”]',  # after a digit, it means inches
         r"“((?:[^“”]|“[^“”]*”)+)”",
         r'“([^“”"]+)"',
@@ -32,10 +32,13 @@ _MARKED = "|".join(
     ]
 )
 _OPEN = r"[^\s\"“＂„«»「『'‘<{]"
+# Looking ahead is limited to a long sentence's length, or the time would grow with the square of a prompt's.
+_NEAR = "{0,300}"
 # With no closing mark, a line runs to the end of its sentence, and on through any that sound like talk.
 _UNMARKED = (
-    rf"(?:\b(?i:{SPEECH_VERBS})|[说說喊问問])(?: ?[:：] *|[,:]? ?(?P<unclosed>[\"“])(?![^\"”]*[\"”]))"
-    rf"(?P<bare>{_OPEN}{_SENTENCE}(?: (?=[^\n.\"“<]*(?:{_PERSONAL}))(?![^\n.!?]*[:\"“<]){_SENTENCE})*)"
+    rf"(?:\b(?i:{SPEECH_VERBS})|[说說喊问問])(?: ?[:：] *|[,:]? ?(?P<unclosed>[\"“])(?![^\"”]*+[\"”]))"
+    rf"(?P<bare>{_OPEN}{_SENTENCE}(?: "
+    rf"(?=[^\n.\"“<]{_NEAR}?(?:{_PERSONAL}))(?![^\n.!?]{_NEAR}[:\"“<]){_SENTENCE})*)"
 )
 _HEADINGS = (
     r"style|look|mood|tone|camera|lens|light(?:ing)?|colou?rs?|sounds?|audio|sfx|music|scene|setting|location|time|"
@@ -43,9 +46,11 @@ _HEADINGS = (
 )
 # A screenplay's "Anna: Where were you?", and not a form's "Camera: Slow pan."
 _PLAYED = (
-    rf"(?m:^)(?![\w ]*\b(?i:{_HEADINGS}|{SPEECH_VERBS})\b[\w ]*:)"
+    rf"(?m:^)(?![\w ]{_NEAR}\b(?i:{_HEADINGS}|{SPEECH_VERBS})\b[\w ]{_NEAR}:)"
     rf"(?P<part>[A-Z]\w*(?: \w+)?)(?: \([^()\n]*\))?: +(?P<line>{_OPEN}[^\n\"“<]*)(?m:$)"
 )
+_BRACKETS = r"</?d>|[][<>()|`]"
+_DEEPEST = 8  # layers of brackets that are taken away one by one; text with more loses all its brackets
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,13 @@ class Quote:
 def defuse(text: str) -> str:
     """One line of `text`, less the brackets of anything that the format would read as its own syntax."""
     syntax = "|".join(pattern.pattern for pattern in (f.LABEL, f.SHOT, f.LOOSE_SPEAKER, f.SPEECH_MARK, f.STRAY))
-    text, changed = " ".join(text.split()), 1
-    while changed:  # taking brackets away can bring others together
-        text, changed = re.subn(f"</?d>|{syntax}", lambda match: re.sub(r"</?d>|[][<>()|`]", "", match[0]), text)
+    text = " ".join(text.split())
+    for _ in range(_DEEPEST):  # taking brackets away can bring others together
+        text, changed = re.subn(f"</?d>|{syntax}", lambda match: re.sub(_BRACKETS, "", match[0]), text)
         text = " ".join(text.split())
-    return text
+        if not changed:
+            return text
+    return " ".join(re.sub(_BRACKETS, "", text).split())
 
 
 def find_quotes(text: str) -> tuple[Quote, ...]:

@@ -128,8 +128,9 @@ def unknown_label(document: Document, context: Context) -> Faults:
 def unknown_shot(document: Document, context: Context) -> Faults:
     shots = document.shots
     markers = {shot.start + 1 for shot in shots}
-    quoted = "".join(f"{re.escape(quote.written)}|" for quote in context.quotes)  # these may hold marks of their own
-    for match in document.whole.find(quoted + r'<d>.*?</d>|"[^"\n]*"|\bShot (\d{1,4})\b'):
+    written = dict.fromkeys(quote.written for quote in context.quotes)  # these may hold marks of their own
+    quoted = "".join(f"{re.escape(text)}|" for text in written)
+    for match in document.whole.find(rf"{quoted}{f.VERBATIM}|\bShot (\d{{1,4}})\b"):
         mention = match[1] and match.start() >= document.preamble.end and match.start() not in markers
         if mention and shots and not 1 <= int(match[1]) <= len(shots):
             yield match.start(), f"There is no {match[0]}: the last is Shot {len(shots)}."
@@ -139,7 +140,7 @@ def markup(document: Document, context: Context) -> Faults:
     for match in document.whole.find(f.STRAY):
         yield match.start(), f"Remove {match[0]}."
     # Asterisks may be part of what is said or shown.
-    for match in document.whole.find(r'<d>.*?</d>|"[^"\n]*"|(\*\*[^*\n]+\*\*)'):
+    for match in document.whole.find(rf"{f.VERBATIM}|(\*\*[^*\n]+\*\*)"):
         if match[1]:
             yield match.start(), "Remove the ** marks."
 
