@@ -84,7 +84,7 @@ def aspect_ratio(aspect: str) -> float:
     """Width over height for "16:9", "16x9", "16/9" or "1.78"."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:\s*[:x×/：]\s*(\d+(?:\.\d+)?))?", aspect)
     if not match or not float(match[2] or 1):
-        raise ValueError(f"expected 'auto' or a ratio such as 16:9, not {aspect!r}.")
+        raise ValueError(f"expected 'auto' or a ratio such as 16:9, not {aspect!r:.80}.")
     return float(match[1]) / float(match[2] or 1)
 
 
@@ -157,7 +157,7 @@ class Request(Checked):
     def _known_aspect(cls, aspect: str) -> str:
         aspect = aspect.strip().lower()
         if aspect != "auto" and not 1 / MAX_ASPECT <= aspect_ratio(aspect) <= MAX_ASPECT:
-            raise ValueError(f"{aspect} is outside the model's range, 1:{MAX_ASPECT} to {MAX_ASPECT}:1.")
+            raise ValueError(f"{aspect:.80} is outside the model's range, 1:{MAX_ASPECT} to {MAX_ASPECT}:1.")
         return aspect
 
     @model_validator(mode="after")

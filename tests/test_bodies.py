@@ -51,6 +51,44 @@ def test_keyframes_go_by_index_and_references_by_order():
     assert request.reference_short_edge == "match"
 
 
+def test_sglangs_defaults_and_a_clients_usual_size_change_nothing():
+    defaults = {
+        **{"enhance_prompt": False, "n": 1, "seconds": 4, "size": "", "generator_device": "cuda", "lora": None},
+        **{"enable_teacache": False, "enable_frame_interpolation": False, "frame_interpolation_exp": 1},
+        **{"frame_interpolation_scale": 1.0, "enable_upscaling": False, "upscaling_scale": 4, "profile": False},
+    }
+    plain = read().requests
+    assert read(**defaults).requests == plain
+    assert read(width=1280, height=720, size="1280x720", target=BODY["target"] | {"fps": 24}).requests == plain
+    assert read(enable_teacache="false", imgvid_cond_noise_aug_for_inference="0.999").requests == plain  # from a form
+
+
+def test_the_outer_size_and_length_count_where_the_target_has_none():
+    (request,) = read(target={}, width=640, height=352, seconds=7).requests
+    assert (request.width, request.height, request.seconds) == (640, 352, 7)
+
+
+@pytest.mark.parametrize(
+    ("changes", "seeds"),
+    [({"seed": [7, 3], "n": 2}, [7, 3]), ({"seed": [7, 3]}, [7, 3]), ({"n": 1, "num_outputs_per_prompt": 2}, [42, 43])],
+)
+def test_each_outputs_seed(changes, seeds):
+    assert [request.seed for request in read(**changes).requests] == seeds
+
+
+def test_sglangs_names_for_loras_and_expansion():
+    loras = [{"name": "label", "path": "a.safetensors", "scale": 0.5}, {"lora_name": "b", "int_id": 3}]
+    (request,) = read(lora=loras, enhance_prompt=True).requests
+    assert (request.loras, request.expand) == (("a.safetensors:0.5", "b:1.0"), True)
+    (request,) = read(lora={"name": "c", "strength": 2}, enhance_prompt=False, expand=True).requests
+    assert (request.loras, request.expand) == (("c:2.0",), True)
+
+
+@pytest.mark.parametrize(("mode", "edge"), [(None, None), ("diffusers", None), ("max", "max"), ("match", "match")])
+def test_each_way_to_size_references(mode, edge):
+    assert read(reference_resize_mode=mode).requests[0].reference_short_edge == edge
+
+
 def test_a_reference_sound_gives_the_length_that_is_left_out(tmp_path):
     picture(64, 64).save(tmp_path / "a.png")
     with wave.open(str(tmp_path / "b.wav"), "wb") as sound:
@@ -82,7 +120,21 @@ def test_settings_are_laid_over_the_servers():
         ({"sed": 1}, "Did you mean 'seed'"),
         ({"target": {"duration": 5}}, "Did you mean 'duration_seconds'"),
         ({"target": {"duration_seconds": 16}}, "at most 15"),
-        ({"seconds": "8"}, "disagree: 6 and 8"),
+        ({"target": {"short_edge": 768, "aspect_ratio": "1:1", "duration": 5}}, "Did you mean 'duration_seconds'"),
+        ({"target": {"width": 640, "height": 640}}, "Unknown field 'width'"),
+        ({"n": 2, "num_outputs_per_prompt": 3}, "disagree: 2 and 3"),
+        ({"seed": [1, 2], "n": 3}, "so 3, not 2"),
+        ({"seed": []}, "so 1 to 10, not 0"),
+        ({"seed": 2**64 - 1, "n": 2, "task": "fl2va", "conditions": [keyframe(0)]}, "seed"),
+        ({"enable_teacache": True}, "can only be false"),
+        ({"enhance_prompt": "perhaps"}, "enhance_prompt: expected true or false"),
+        ({"lora": "a"}, "lora: expected an object"),
+        ({"lora": {"scale": 2}}, "its name or its path"),
+        ({"lora": {"name": "a", "target": "critic"}}, "target"),
+        ({"lora": {"name": "a"}, "loras": ["b"]}, "not both"),
+        ({"sampler": "guess"}, "sampler"),
+        ({"task": "ref2va", "conditions": [keyframe(0)]}, "with the role reference"),
+        ({"task": "fl2va", "conditions": [keyframe(0), reference("image", "a")]}, "all with the role keyframe"),
         ({"n": 11}, "n: should be"),
         ({"x264_preset": "quick"}, "preset"),
         ({"imgvid_cond_noise_aug_for_inference": 0.5}, "can only be 0.999"),

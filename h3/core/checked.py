@@ -28,7 +28,7 @@ class Checked(BaseModel):
         if problem["type"] == "extra_forbidden":
             close = get_close_matches(name, cls.model_fields, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(cls.model_fields)}."
-            return f"Unknown field {name!r}. {hint}"
+            return f"Unknown field {name!r:.80}. {hint}"
         if problem["type"] == "missing":
             return f"{name} is required."
         if problem["type"] == "value_error":

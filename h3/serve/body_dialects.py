@@ -9,7 +9,7 @@ from typing import Any
 
 from starlette.datastructures import UploadFile
 
-from h3.bodies import is_body, read_body
+from h3.bodies import in_own_names, is_body, names_canvas, read_body
 from h3.checkpoint.model_configs import RELEASED
 from h3.errors import InputError
 from h3.request import Request
@@ -17,8 +17,9 @@ from h3.serve.serve_options import MAX_TAKES
 from h3.serve.service import Service
 from h3.serve.uploads import chunks
 
-_TEXT = ("prompt", "model", "size", "task", "preset", "quality", "aspect")  # a form's other fields may hold JSON
-_OWN = set(Request.model_fields) - {"prompt", "seconds", "seed", "loras", "expand"}  # in no other dialect
+# A form's other fields may hold JSON.
+_TEXT = ("prompt", "model", "size", "task", "preset", "quality", "aspect", "sampler")
+_OWN = set(Request.model_fields) - {"prompt", "seconds", "seed", "loras", "expand", "sampler"}  # in no other dialect
 _LISTS = ("references", "conditions", "loras")  # a form may repeat these
 _DEEPEST = 4
 
@@ -83,7 +84,7 @@ def _place(into: dict[str, Any], keys: list[str], value: Any) -> None:
 
 
 def read_wish(body: dict[str, Any], service: Service) -> Wish:
-    fields = {name: value for name, value in body.items() if value is not None}
+    fields = {name: value for name, value in in_own_names(body).items() if value is not None}
     _check_model(fields.pop("model", None), service.catalogue.model)
     preset, loras = fields.pop("preset", None), fields.pop("loras", None)
     size, first = fields.pop("size", None), _first_frame(fields)
@@ -103,8 +104,10 @@ def read_wish(body: dict[str, Any], service: Service) -> Wish:
             fields["conditions"] = [{"type": "image", "uri": first, **place}]
         order = read_body({"task": "fl2va" if first else "t2va", **fields}, resolve)
         request, takes, overrides = order.requests[0], len(order.requests), order.overrides
+        if any(take.seed != (request.seed or 0) + number for number, take in enumerate(order.requests)):
+            raise InputError("seed: the takes of one job have consecutive seeds. Send a request for each seed.")
     # OpenAI's clients may send their usual size beside SGLang's target, which wins if it says anything of the canvas.
-    if size is not None and not any(map(fields.get("target", {}).get, ("short_edge", "aspect_ratio"))):
+    if size not in (None, "") and not names_canvas(fields):
         request = request.replace(**_canvas(size, service))
     return Wish(service.catalogue.fields(request) | {"loras": loras}, preset, overrides, takes)
 

@@ -1,0 +1,31 @@
+"""Fields that SGLang and h3 name differently, over HTTP."""
+
+from tests.serve.support import refusal, write_lora
+
+BODY = {"task": "t2va", "prompt": "A kite", "target": {"short_edge": 96, "aspect_ratio": "1:1", "duration_seconds": 4}}
+
+
+def order_of(client, **sent):
+    reply = client.post("/v1/videos", **sent)
+    assert reply.status_code == 200, reply.text
+    return client.service.store.get(reply.json()["id"]).order
+
+
+def test_lora_and_enhance_prompt_give_the_same_job_as_h3s_names(connect, tmp_path):
+    write_lora(tmp_path / "loras/ink.safetensors")
+    client = connect(overrides={"files": {"loras": str(tmp_path / "loras")}})
+    expected = order_of(client, json=BODY | {"loras": ["ink:0.5"], "expand": True})
+    assert expected.request["loras"] == ["ink.safetensors:0.5"]
+    assert order_of(client, json=BODY | {"lora": {"name": "ink", "scale": 0.5}, "enhance_prompt": True}) == expected
+    form = {"prompt": "A kite", "lora[path]": "ink", "lora[scale]": "0.5", "enhance_prompt": "true", "size": ""}
+    form |= {f"target[{name}]": str(value) for name, value in BODY["target"].items()} | {"enable_teacache": "false"}
+    assert order_of(client, files={name: (None, value) for name, value in form.items()}) == expected
+    outside = {"lora": {"path": str(tmp_path / "loras/ink.safetensors")}}
+    assert "LoRA" in refusal(client.post("/v1/videos", json=BODY | outside), 400)
+
+
+def test_a_list_of_seeds_is_kept_or_refused_and_never_changed(connect):
+    client = connect()
+    order = order_of(client, json=BODY | {"seed": [7, 8], "n": 2})
+    assert (order.request["seed"], order.takes) == (7, 2)
+    assert "consecutive" in refusal(client.post("/v1/videos", json=BODY | {"seed": [7, 3], "n": 2}), 400)
