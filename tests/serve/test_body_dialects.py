@@ -29,3 +29,12 @@ def test_a_list_of_seeds_is_kept_or_refused_and_never_changed(connect):
     order = order_of(client, json=BODY | {"seed": [7, 8], "n": 2})
     assert (order.request["seed"], order.takes) == (7, 2)
     assert "consecutive" in refusal(client.post("/v1/videos", json=BODY | {"seed": [7, 3], "n": 2}), 400)
+
+
+def test_a_sampler_is_taken_in_every_dialect_and_does_not_decide_which(connect):
+    client = connect()
+    orders = [
+        order_of(client, json=body | {"sampler": "dpmpp_2m"})
+        for body in (BODY, {"prompt": "A kite"}, {"prompt": "A kite", "steps": 3, "seed": 42})
+    ]
+    assert [(order.request["sampler"], order.request["seed"]) for order in orders] == [("dpmpp_2m", 42)] * 3
