@@ -11,6 +11,7 @@ import av
 from av.container import InputContainer
 
 from h3.errors import InputError
+from h3.media.headers import stated_bytes
 
 Warn = Callable[[str], None]
 
@@ -19,9 +20,10 @@ DAMAGED = "the file is cut off or damaged"
 
 # Only formats that hold their own data. Playlists, concat lists and the like name other files and URLs.
 _FORMATS = (
-    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo,"
-    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,dts,amr,wv,ape"
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,rm,wtv,dv,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo,"
+    "wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,dts,amr,wv,ape,tta,tak,mpc,mpc8,dsf,voc"
 )
+_MISCOUNT = 72  # bytes; some writers count the header into the size that it states
 _SIGNATURES = (b"ftyp", b"RIFF", b"\x1a\x45\xdf\xa3", b"OggS", b"fLaC", b"ID3", b"\x89PNG", b"\xff\xd8\xff", b"GIF8")
 
 
@@ -63,11 +65,12 @@ def open_file(path: Path) -> BinaryIO:
 def open_container(path: Path) -> Iterator[InputContainer]:
     """Open a video or a sound. FFmpeg gets these bytes and no means to reach any others."""
     with open_file(path) as file:
-        head = file.read(12)
+        size, stated = os.fstat(file.fileno()).st_size, stated_bytes(file) or 0
         file.seek(0)
+        head = file.read(12)
         try:
             container = av.open(
-                file,
+                _Untagged(file),
                 "r",
                 # PyAV's default, genpts, invents times that are out of order for B-frames in AVI.
                 container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "none", "fflags": "-genpts"},
@@ -79,16 +82,32 @@ def open_container(path: Path) -> Iterator[InputContainer]:
                 raise InputError(f"{DAMAGED}.") from error
             raise InputError("this is not a picture, a video or a sound in a format that h3 reads.") from error
         with container:
-            if _promised_bytes(container, head) > os.fstat(file.fileno()).st_size:
+            if max(stated - _MISCOUNT, _indexed_bytes(container)) > size:
                 raise InputError("the file is cut off: it is shorter than its header says.")
             yield container
 
 
-def _promised_bytes(container: InputContainer, head: bytes) -> int:
-    if head.startswith(b"RIFF"):
-        # A recorder that cannot seek back leaves a size near 2 or 4 GiB, and some count the header in.
-        size = int.from_bytes(head[4:8], "little")
-        return size - 64 if size < 0x7FFF0000 else 0
+class _Untagged:
+    """A file from the end of its ID3 tags on. FFmpeg takes whatever follows a large tag for an MP3."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._start, self.read = file, 0, file.read
+        self.seek(0)
+        while len(tag := file.read(10)) == 10 and tag.startswith(b"ID3"):
+            size = sum((byte & 127) << shift for byte, shift in zip(tag[6:], (21, 14, 7, 0), strict=True))
+            self._start += 10 + size + (10 if tag[5] & 16 else 0)  # with its header, and its footer if it has one
+            self.seek(0)
+        self.seek(0)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset + (self._start if whence == os.SEEK_SET else 0), whence) - self._start
+
+    def tell(self) -> int:
+        return self._file.tell() - self._start
+
+
+def _indexed_bytes(container: InputContainer) -> int:
+    """Where the last packet ends, by an MP4's tables."""
     if "mp4" not in container.format.name:
         return 0
     tables = [stream.index_entries for stream in container.streams if stream.type in ("video", "audio")]

@@ -49,7 +49,9 @@ class Mp4Writer(MovieWriter):
             self._rate = 48_000
             # The extra sample makes up for the length having been rounded at the old rate.
             self._audio = resample_sound(np.pad(self._audio, ((0, 0), (0, 1))), sample_rate, self._rate)
-        self._x264 = {"crf": str(crf), "preset": preset, "x264-params": "cpu-independent=1"}
+        # FFmpeg puts each colour sample at the centre of its four pixels. Unless `chromaloc` says so, a reader takes it
+        # to be at their left, and colours move by half a pixel each time that a clip is saved and read.
+        self._x264 = {"crf": str(crf), "preset": preset, "x264-params": "cpu-independent=1:chromaloc=1"}
 
     def _add_video_stream(self) -> Any:
         stream = self._container.add_stream("libx264", FPS, options=self._x264, pix_fmt="yuv420p")

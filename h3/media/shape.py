@@ -16,6 +16,15 @@ _TURNS = {  # by (the axes swap, x then runs backwards, y then runs backwards)
     (True, False, True): _T.ROTATE_90,
     (True, True, True): _T.TRANSVERSE,
 }
+EXIF_TURNS = {  # by the value of the Orientation tag
+    2: _T.FLIP_LEFT_RIGHT,
+    3: _T.ROTATE_180,
+    4: _T.FLIP_TOP_BOTTOM,
+    5: _T.TRANSPOSE,
+    6: _T.ROTATE_270,
+    7: _T.TRANSVERSE,
+    8: _T.ROTATE_90,
+}
 SIDEWAYS = frozenset(turn for (swap, _, _), turn in _TURNS.items() if swap)
 
 

@@ -1,9 +1,11 @@
 """Sound of any rate and layout to stereo float32 at the model's rate."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -17,8 +19,10 @@ RATES = range(1_000, 768_001)
 MAX_CHANNELS = 64
 
 _SILENCE = 1e-4  # -80 dB
-_GAP = 0.05  # seconds; smaller jumps in time stamps are jitter
-_LONGEST = 6 * 3600
+_SLIP = 0.02  # seconds that the samples may lie from their time stamps: under half a frame
+_JITTER = 0.25  # seconds; time stamps that stray for less than this and come back are only untidy
+_LONGEST_GAP = 3600  # seconds; a longer one is a broken time stamp, and would fill the memory with silence
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _OVERLOAD = 8  # lossy codecs and effects overshoot full scale, but never this far
 _USUAL_LAYOUTS = {3: "3.0", 4: "quad", 5: "5.0", 6: "5.1", 7: "6.1", 8: "7.1"}
 _LEFT = {"FL", "BL", "SL", "FLC", "WL", "DL", "TFL", "TBL", "TSL", "SDL", "BFL", "SSL", "BIL"}
@@ -26,12 +30,16 @@ _RIGHT = {"FR", "BR", "SR", "FRC", "WR", "DR", "TFR", "TBR", "TSR", "SDR", "BFR"
 
 
 @dataclass(frozen=True)
-class _Run:
-    """Samples that follow one another at one rate."""
+class _Block:
+    """The samples of one packet."""
 
-    time: Fraction
+    time: float  # seconds from the start of what is read, by its time stamp
     rate: int
-    blocks: list[np.ndarray]
+    samples: np.ndarray  # float32 (2, N)
+
+    @property
+    def seconds(self) -> float:
+        return self.samples.shape[1] / self.rate
 
 
 def audio_fault(samples: np.ndarray) -> str | None:
@@ -49,33 +57,46 @@ def audio_fault(samples: np.ndarray) -> str | None:
 
 def read_sound(path: Path, origin: Fraction, start: float, seconds: float, rate: int, warn: Warn) -> np.ndarray:
     """float32 (2, N): up to `seconds` of sound, from `start` seconds after `origin` on the file's clock."""
-    zero, runs, following = origin + Fraction(start), list[_Run](), Fraction(0)
+    zero, blocks, heard = origin + Fraction(start), list[_Block](), 0.0
     with open_container(path) as container:
         stream = sound_stream(container)
         if stream is None:
             raise InputError("it has no sound track.")
         for stamp, duration, frame in decode(container, stream, warn, seek=zero if start else None):
-            time = stamp - zero
+            time = float(stamp - zero)
             if time + duration < -IN_STEP:  # a little is kept for the resampler to settle on
                 continue
-            if time >= seconds or following >= seconds:
+            if time >= seconds + _SLIP or heard > 2 * seconds + 1:  # the second, for time stamps that stand still
                 break
-            if not runs or frame.sample_rate != runs[-1].rate or time - following > _GAP:
-                runs.append(_Run(time, frame.sample_rate, []))
-                following = time
-            runs[-1].blocks.append(_stereo(_floats(frame), [channel.name for channel in frame.layout.channels], warn))
-            following += duration
-    if runs and runs[-1].time > _LONGEST:
-        raise InputError(f"{DAMAGED}: its sound's time stamps jump by hours.")
-    samples, end = np.zeros((2, math.ceil(min(seconds, max(0.0, float(following)) + 1) * rate)), np.float32), 0
-    for run in runs:
-        block, at = resample_sound(np.concatenate(run.blocks, axis=1), run.rate, rate), round(run.time * rate)
-        if at - end > IN_STEP * rate:
+            heard += duration
+            if time > heard + _LONGEST_GAP:
+                raise InputError(f"{DAMAGED}: its sound breaks off for {(time - heard) / 3600:.0f} hours.")
+            stereo = _stereo(_floats(frame), [channel.name for channel in frame.layout.channels], warn)
+            blocks.append(_Block(time, frame.sample_rate, stereo))
+    length = min(seconds, max((block.time + block.seconds + 1 for block in blocks), default=0))
+    samples, end = np.zeros((2, math.ceil(length * rate)), np.float32), 0
+    for run in _runs(blocks):
+        joined = resample_sound(np.concatenate([block.samples for block in run], axis=1), run[0].rate, rate)
+        at = round(run[0].time * rate)
+        if at - end > IN_STEP * rate and at < samples.shape[1]:
             warn("its sound starts late or has gaps, which were filled with silence.")
-        block, at = block[:, max(0, -at) : max(0, samples.shape[1] - at)], max(0, at)
-        end = at + block.shape[1]
-        samples[:, at:end] = block
+        joined, at = joined[:, max(0, -at) : max(0, samples.shape[1] - at)], max(0, at)
+        samples[:, at : at + joined.shape[1]] = joined
+        end = max(end, at + joined.shape[1]) if joined.size else end
     return _levelled(samples[:, :end], warn)
+
+
+def _runs(blocks: list[_Block]) -> Iterator[list[_Block]]:
+    """Blocks to play without a break. A new run starts where the time stamps part from the samples and stay apart."""
+    played = np.cumsum([0, *(block.seconds for block in blocks)])[:-1]
+    offsets, first = np.array([block.time for block in blocks]) - played, 0
+    for index, (block, horizon) in enumerate(zip(blocks, np.searchsorted(played, played + _JITTER), strict=True)):
+        slips = offsets[index:horizon] - offsets[first]
+        if block.rate != blocks[first].rate or slips.min() > _SLIP or slips.max() < -_SLIP:
+            yield blocks[first:index]
+            first = index
+    if blocks:
+        yield blocks[first:]
 
 
 def convert_sound(samples: np.ndarray, source_rate: int, rate: int, warn: Warn) -> np.ndarray:
@@ -86,9 +107,12 @@ def convert_sound(samples: np.ndarray, source_rate: int, rate: int, warn: Warn) 
 
 def _floats(frame: av.AudioFrame) -> np.ndarray:
     """float32 (channels, N), full scale 1."""
-    values = frame.to_ndarray()
-    if not frame.format.is_planar:
-        values = values.reshape(-1, frame.layout.nb_channels).T
+    kind, channels = _SAMPLE_TYPES[frame.format.packed.name], frame.layout.nb_channels
+    planes: Any = frame.planes
+    if frame.format.is_planar:
+        values = np.stack([np.frombuffer(plane, kind, frame.samples) for plane in planes[:channels]])
+    else:
+        values = np.frombuffer(planes[0], kind, frame.samples * channels).reshape(-1, channels).T
     if values.dtype.kind == "f":
         return values.astype(np.float32)
     scale = 2.0 ** (8 * values.itemsize - 1)

@@ -19,7 +19,8 @@ from h3.core.geometry import FPS, Size
 from h3.errors import InputError
 from h3.media.colour import frame_rgb
 from h3.media.container_streams import decode, video_stream
-from h3.media.files import DAMAGED, Warn, open_container
+from h3.media.files import DAMAGED, Warn, open_container, open_file
+from h3.media.headers import Box, stated_crop
 from h3.media.picture import animation_frames, open_picture, read_picture
 from h3.media.probe import IN_STEP
 from h3.media.shape import SIDEWAYS, cover, display_turn, stretch
@@ -91,19 +92,24 @@ def video_shots(path: Path, origin: Fraction, start: float | Fraction, warn: War
             exact = abs(time - origin - index / rate) <= Fraction(1, 1000)
             return (index * (FPS / float(rate)) if exact else float(time - origin) * FPS) - start * FPS
 
-        def render(frame: VideoFrame, enough: int) -> Image.Image:
-            image = frame_rgb(frame, warn, enough)
+        def render(frame: VideoFrame, box: Box | None, enough: int) -> Image.Image:
+            image = frame_rgb(frame, warn, enough) if box is None else frame_rgb(frame, warn).crop(box)
             return image if turn is None else image.transpose(turn)
 
         frames = decode(container, stream, warn, seek=origin + Fraction(start) if start else None)
         if (first := next(frames, None)) is None:
             return
-        turn = display_turn(first[2])
+        turn, stored = display_turn(first[2]), (first[2].width, first[2].height)
+        videos = [video.index for video in container.streams.video]
+        with open_file(path) as file:
+            crop = stated_crop(file, stream.id, videos.index(stream.index), *stored)
         for time, duration, frame in _progressive(chain([first], frames), warn):
-            width, height = frame.width * pixel, float(frame.height)
+            box = crop if (frame.width, frame.height) == stored else None
+            left, top, right, bottom = box or (0, 0, frame.width, frame.height)
+            width, height = (right - left) * pixel, float(bottom - top)
             if turn in SIDEWAYS:
                 width, height = height, width
-            yield TimedFrame(position(time), position(time + duration), width, height, partial(render, frame))
+            yield TimedFrame(position(time), position(time + duration), width, height, partial(render, frame, box))
 
 
 def resample(

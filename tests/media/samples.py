@@ -1,10 +1,12 @@
 """Sample files, made when the tests run, and the measurements that the tests share."""
 
+import struct
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 
 import h3
 from h3.core.geometry import Geometry
@@ -12,6 +14,18 @@ from h3.inputs import prepare_inputs
 
 SMALL = Geometry(short_edge=64, max_pixels=64 * 128, reference_short_edge=64)
 RED, GREEN, BLUE, GREY = (255, 0, 0), (40, 200, 60), (0, 0, 200), (128, 128, 128)
+
+
+def profile(red, green, blue):
+    """sRGB's ICC profile with other primaries (XYZ, D50) and another name."""
+    data = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    for tag, xyz in ((b"rXYZ", red), (b"gXYZ", green), (b"bXYZ", blue)):
+        (offset,) = struct.unpack_from(">I", data, data.index(tag) + 4)
+        struct.pack_into(">3i", data, offset + 8, *(round(value * 65536) for value in xyz))
+    return bytes(data).replace("sRGB".encode("utf-16-be"), "Wide".encode("utf-16-be"))
+
+
+DISPLAY_P3 = profile((0.5151, 0.2412, -0.0011), (0.2920, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841))
 
 
 def prepare(geometry=SMALL, prompt="A clip.", **fields):
@@ -82,9 +96,14 @@ def save(path, picture, **options):
     return path
 
 
-def write(path, frames=(), sound=None, *, container=None, muxer=None, video=None, audio=None):
+def write(path, frames=(), sound=None, *, container=None, muxer=None, video=None, audio=None, piped=False):
     """A video, a sound or both. `video` and `audio` are keywords for the two functions below."""
-    with path.open("wb") as file, av.open(file, "w", format=container, container_options=muxer or {}) as output:
+    with (
+        path.open("wb") as file,
+        av.open(
+            SimpleNamespace(write=file.write) if piped else file, "w", format=container, container_options=muxer or {}
+        ) as output,
+    ):
         tracks = [_video_track(output, frames, **video or {})] if len(frames) else []
         tracks += [] if sound is None else [_sound_track(output, np.atleast_2d(sound), **audio or {})]
         for packet in sorted((packet for track in tracks for packet in track), key=lambda p: p.dts * p.time_base):

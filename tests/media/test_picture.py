@@ -5,7 +5,21 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 from h3 import InputError
-from tests.media.samples import GREEN, GREY, RED, counted, counting, flat, load, marked, near, noise, red_corner, save
+from tests.media.samples import (
+    DISPLAY_P3,
+    GREEN,
+    GREY,
+    RED,
+    counted,
+    counting,
+    flat,
+    load,
+    marked,
+    near,
+    noise,
+    red_corner,
+    save,
+)
 
 ORIENTATIONS = {
     1: "top left",
@@ -23,15 +37,6 @@ def shown(source):
     item, warnings = load(source)
     assert item.role == "picture"
     return item.frames[0], warnings
-
-
-def profile(red, green, blue):
-    """sRGB's ICC profile with other primaries (XYZ, D50) and another name."""
-    data = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
-    for tag, xyz in ((b"rXYZ", red), (b"gXYZ", green), (b"bXYZ", blue)):
-        (offset,) = struct.unpack_from(">I", data, data.index(tag) + 4)
-        struct.pack_into(">3i", data, offset + 8, *(round(value * 65536) for value in xyz))
-    return bytes(data).replace("sRGB".encode("utf-16-be"), "Wide".encode("utf-16-be"))
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff", "avif"])
@@ -119,11 +124,10 @@ def test_half_transparency_blends():
 
 
 def test_display_p3_is_converted_whether_told_by_profile_or_by_tags(tmp_path):
-    p3 = profile((0.5151, 0.2412, -0.0011), (0.2920, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841))
     tags = PngImagePlugin.PngInfo()
     tags.add(b"cICP", bytes([12, 13, 0, 1]))
     stored = flat((187, 105, 62))  # sRGB's (200, 100, 50)
-    assert near(shown(save(tmp_path / "a.png", stored, icc_profile=p3))[0], (200, 100, 50), 2)
+    assert near(shown(save(tmp_path / "a.png", stored, icc_profile=DISPLAY_P3))[0], (200, 100, 50), 2)
     assert near(shown(save(tmp_path / "b.png", stored, pnginfo=tags))[0], (200, 100, 50), 3)
 
 
