@@ -83,7 +83,9 @@ def test_a_video_in_memory(fps, seconds):
 @pytest.mark.parametrize("fps", [16, 24, Fraction(30_000, 1001), 48])
 def test_a_video_file(tmp_path, suffix, codec, fps):
     frames, sound = noise(round(fps * 1.3), 48, 80), tone(440, 1.3, 32_000)
-    path = write(tmp_path / f"a.{suffix}", frames, sound, video={"fps": fps}, audio={"codec": codec})
+    # Stored as RGB: from YUV, diffusers takes FFmpeg's quick conversion, which is about a level too dark.
+    video = {"fps": fps, "codec": "libx264rgb", "pixels": "rgb24"}
+    path = write(tmp_path / f"a.{suffix}", frames, sound, video=video, audio={"codec": codec})
     expected = their_reference(references.MiniMaxH3VideoReference.from_file(path))
     (item,) = prepare(references=path, seconds=1.5).items
     assert np.array_equal(item.frames, expected.frames)
