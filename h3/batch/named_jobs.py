@@ -14,7 +14,7 @@ from typing import Any
 from h3.batch.addresses import beside, lora_beside, resolve
 from h3.batch.job_rows import Row
 from h3.batch.jobfile import read_rows
-from h3.bodies import Order, is_body, read_body
+from h3.bodies import Order, in_own_names, is_body, read_body
 from h3.errors import InputError
 from h3.request import MediaFile, Request
 
@@ -84,7 +84,9 @@ def _made_id(order: Order, row: Row, repeats: Counter[str]) -> str:
     # Files go by their bare names, so that the folder can move.
     given = request.model_fields_set if is_body(row.fields) else row.fields
     fields = {name: value for name, value in request if name in given and value != Request.model_fields[name].default}
-    said = json.dumps(fields | {"prompt": prompt, "loras": row.fields.get("loras")}, sort_keys=True, default=_bare_name)
+    said = json.dumps(
+        fields | {"prompt": prompt, "loras": in_own_names(row.fields).get("loras")}, sort_keys=True, default=_bare_name
+    )
     name = f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{hashlib.sha256(said.encode()).hexdigest()[:6]}"
     repeats[name] += 1
     return name if repeats[name] == 1 else f"{name}_{repeats[name]}"
@@ -95,7 +97,7 @@ def _bare_name(file: Path | MediaFile) -> str:
 
 
 def _order(fields: dict[str, Any], folder: Path, cache: Path, defaults: Mapping[str, Any]) -> Order:
-    fields = dict(fields)
+    fields = in_own_names(fields)
     for name in fields.keys() & {"first_frame", "last_frame", "references"}:
         fields[name] = _located(fields[name], folder)
     if loras := fields.get("loras"):
@@ -113,10 +115,11 @@ def _filled_body(body: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str,
         lacking = {theirs: defaults[ours] for ours, theirs in names.items() if ours in defaults}
         return lacking | {name: value for name, value in given.items() if value is not None}
 
-    body = filled(body, {"steps": "num_inference_steps", "seed": "seed", "loras": "loras", "expand": "expand"})
+    body = filled(body, {"steps": "num_inference_steps"} | {own: own for own in ("seed", "loras", "expand", "sampler")})
     if isinstance(target := body.get("target", {}), dict):
         length = {} if "seconds" in body else {"seconds": "duration_seconds"}
-        body["target"] = filled(target, {"aspect": "aspect_ratio", "short_edge": "short_edge"} | length)
+        canvas = {} if body.keys() & {"width", "height"} else {"aspect": "aspect_ratio", "short_edge": "short_edge"}
+        body["target"] = filled(target, canvas | length)
     return body
 
 

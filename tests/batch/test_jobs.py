@@ -171,6 +171,17 @@ def test_a_request_body_gives_a_job_for_each_output(folder):
     assert jobs[0].request.first_frame == folder / "a.png" and jobs[0].overrides == {"video_shift": 8}
 
 
+def test_flags_give_way_to_a_bodys_size_and_to_sglangs_names(folder):
+    (folder / "wash.safetensors").touch()
+    body = {"task": "t2va", "prompt": "A fox", "width": 64, "height": 32, "enhance_prompt": False, "seed": [9, 2]}
+    flags = {"short_edge": 256, "loras": ["ink"], "expand": True, "sampler": "er_sde"}
+    jobs = read(folder, "body.json", json.dumps(body | {"lora": {"path": "wash.safetensors", "scale": 2}}), **flags)
+    assert [job.request.seed for job in jobs] == [9, 2]
+    request = jobs[0].request
+    assert (request.width, request.short_edge, request.expand, request.sampler) == (64, None, False, "er_sde")
+    assert request.loras == (f"{folder / 'wash.safetensors'}:2.0",)
+
+
 def test_flags_fill_in_what_a_request_body_lacks_and_do_not_rename_it(folder):
     flags = {"seconds": 8, "aspect": "1:1", "short_edge": 256, "steps": 3, "seed": 5, "loras": ["ink"], "expand": True}
 
