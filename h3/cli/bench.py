@@ -27,10 +27,11 @@ NAMES = {
     "m3": "m3",
     "expansion": "expansion_validity",
     "serve": "serve_load",
+    "gallery": "gallery_speed",
     "demo": "demo",
     "quality": "quality",
 }
-_CPU_TOO = ("expansion", "serve", "demo")
+_CPU_TOO = ("expansion", "serve", "gallery", "demo")
 
 
 def bench(

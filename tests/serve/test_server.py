@@ -108,8 +108,9 @@ def test_gradio_client(server, media):
     client = gradio_client.Client(server.url, auth=("anyone", KEY), verbose=False, analytics_enabled=False)
     client.output_dir = str(server.log.parent)
     first = gradio_client.handle_file(media / "tall 猫.jpg")
-    clip = client.predict("A kite", first_frame=first, seconds=0.9, seed=3, api_name="/generate")
+    clip = client.predict("A kite", first_frame=first, seconds=0.9, seed=3, sampler="er_sde", api_name="/generate")
     record = Record.read(clip)
+    assert record.settings["sampler"] == "er_sde"
     assert (record.width, record.height, record.request["seed"]) == (96, 160, 3)
     assert "integrated_multimodal_description" in client.predict("A kite", api_name="/expand")
     with pytest.raises(AppError, match=r"notes\.png: this is not a picture"):
@@ -136,7 +137,7 @@ def test_gradios_routes_reach_no_url_and_no_file(server, media):
     assert server.http.get("/v1/videos").json() == jobs
     (uploaded,) = server.http.post("/gradio_api/upload", files={"files": (media / "wide.png").read_bytes()}).json()
     assert "event: complete" in outcome(uploaded)
-    for route in ("/config", "/studio/state", "/studio/static/screen.js", "/gradio_api/info"):
+    for route in ("/config", "/studio/state", "/studio/static/studio.js", "/gradio_api/info"):
         assert server.http.get(route).is_success
         assert httpx.get(server.url + route, trust_env=False).status_code == 401
 

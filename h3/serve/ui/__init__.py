@@ -1,4 +1,4 @@
-"""The studio: a Gradio form, and beside it a screen that follows the queue."""
+"""The studio: a page of our own scripts in a Gradio app, and the routes that they call."""
 
 from h3.serve.ui.mount import mount_studio
 

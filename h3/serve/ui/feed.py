@@ -1,48 +1,26 @@
-"""What an open page polls: the workers, the running take, the queue and the gallery."""
+"""What an open page asks for again and again: the workers, the running take, the queue and the gallery."""
 
-import re
 import secrets
-from functools import lru_cache
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from starlette.responses import JSONResponse, Response
 
 from h3.core.geometry import FPS
-from h3.prompt import is_structured, parse
 from h3.serve.http_refusals import NotFound
 from h3.serve.service import Service
 from h3.serve.stored_job import StoredJob
-
-_TITLE = 300  # characters
-_LEAD_IN = re.compile(r"^The shot (begins from|draws on) [^.]*\. (?=\S)")  # Expand's, before the user's words
+from h3.serve.titles import title
+from h3.serve.ui.gallery import Shelf, gallery_page
 
 
 def feed_routes(service: Service) -> APIRouter:
-    router, store, supervisor = APIRouter(prefix="/studio"), service.store, service.supervisor
-    boot, title = secrets.token_hex(4), lru_cache(256)(_title)
-
-    def entry(job: StoredJob) -> dict[str, Any]:
-        order = job.order
-        return {
-            "id": job.id,
-            "state": job.state,
-            "title": title(order.request["prompt"]),
-            "width": order.width,
-            "height": order.height,
-            "seconds": order.frames / FPS,
-            "preset": order.preset,
-            "steps": order.steps,
-            "seed": str(order.request["seed"]),
-            "takes": order.takes,
-            "done": [{"seed": str(t.seed), "seconds": t.seconds, "warnings": t.warnings} for t in job.done],
-            "error": job.error,
-        }
+    router, store, boot = APIRouter(prefix="/studio"), service.store, secrets.token_hex(4)
 
     @router.get("/state")
-    def state(known: str = "", limit: Annotated[int, Query(ge=1, le=10_000)] = 24) -> Response:
-        """The jobs are sent only if they have changed since the revision `known`."""
-        health, live, revision = supervisor.health, supervisor.live, f"{boot}-{store.revision}-{limit}"
+    def state(known: str = "") -> Response:
+        """The queue is sent only if a job has changed since the revision `known`."""
+        health, live, revision = service.supervisor.health, service.supervisor.live, f"{boot}-{store.revision}"
         news: dict[str, Any] = {"revision": revision, "model": service.catalogue.model, "health": vars(health)}
         if live:
             news["live"] = {
@@ -54,15 +32,26 @@ def feed_routes(service: Service) -> APIRouter:
                 "previews": live.previews,
             }
         if known != revision:
-            active, ended = store.active(), store.ended(limit + 1)
-            waiting = {job.id for job in active} - {job.id for job in ended}  # one may end between the two reads
-            news["queue"] = [entry(job) for job in active if job.id in waiting]
-            news |= {"ended": [entry(job) for job in ended[:limit]], "more": len(ended) > limit}
-        return JSONResponse(news, headers={"Cache-Control": "no-store"})
+            news["queue"] = [_entry(job) for job in store.active()]
+        return _fresh(news)
+
+    @router.get("/jobs/{job_id}")
+    def one_job(job_id: str) -> Response:
+        job = store.find(job_id)
+        return _fresh({"job": job and _entry(job)})
+
+    @router.get("/gallery")
+    def gallery(
+        words: str = "",
+        shelf: Shelf = "clips",
+        before: float = float("inf"),
+        limit: Annotated[int, Query(ge=1, le=100_000)] = 40,
+    ) -> Response:
+        return _fresh(gallery_page(store, words, shelf, before, limit))
 
     @router.get("/preview/{job_id}")
     async def preview(job_id: str) -> Response:
-        live = supervisor.live
+        live = service.supervisor.live
         if not live or live.job_id != job_id or not live.preview:
             raise NotFound("That job has no preview now.")
         headers = {"X-Frames": str(live.preview_frames), "Cache-Control": "no-store"}
@@ -71,7 +60,31 @@ def feed_routes(service: Service) -> APIRouter:
     return router
 
 
-def _title(prompt: str) -> str:
-    """Every structured prompt opens alike, so its timeline stands for it."""
-    text = (parse(prompt, None).timeline.text or prompt) if is_structured(prompt) else prompt
-    return _LEAD_IN.sub("", " ".join(text.split("[Shot 1]", 1)[-1].split()))[:_TITLE]
+def _fresh(news: dict[str, Any]) -> Response:
+    return JSONResponse(news, headers={"Cache-Control": "no-store"})
+
+
+def _entry(job: StoredJob) -> dict[str, Any]:
+    """Seeds are text, because a browser's numbers end at 2**53."""
+    order = job.order
+    return {
+        "id": job.id,
+        "state": job.state,
+        "created": job.created,
+        "title": title(order.request["prompt"]),
+        "width": order.width,
+        "height": order.height,
+        "seconds": order.frames / FPS,
+        "preset": order.preset,
+        "steps": order.steps,
+        "sampler": order.request.get("sampler"),
+        "seed": str(order.request["seed"]),
+        "takes": order.takes,
+        "unmade": job.unmade,
+        "cancelled_takes": sorted(job.cancelled_takes),
+        "done": [
+            {"take": take.number, "seconds": take.seconds, "warnings": take.warnings, "favourite": take.favourite}
+            for take in job.done
+        ],
+        "error": job.error,
+    }

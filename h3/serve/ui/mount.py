@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
 from h3.serve.service import Service
+from h3.serve.ui.actions import form_routes
 from h3.serve.ui.feed import feed_routes
 from h3.serve.ui.page import build_page
 
@@ -15,6 +16,7 @@ _STATIC = Path(__file__).parent / "static"
 
 def mount_studio(app: FastAPI, service: Service) -> FastAPI:
     app.include_router(feed_routes(service))
+    app.include_router(form_routes(service))
     app.mount("/studio/static", StaticFiles(directory=_STATIC))
     app.mount("/studio/inputs", StaticFiles(directory=service.planner.folder))
     theme = gr.themes.Base(
@@ -25,8 +27,6 @@ def mount_studio(app: FastAPI, service: Service) -> FastAPI:
     ).set(
         button_primary_background_fill="*primary_600",
         button_primary_background_fill_hover="*primary_700",
-        block_radius="8px",
-        block_title_text_color="*body_text_color",
         body_text_color_subdued="*neutral_500",
     )
     return gr.mount_gradio_app(
@@ -34,7 +34,7 @@ def mount_studio(app: FastAPI, service: Service) -> FastAPI:
         build_page(service),
         "/",
         theme=theme,
-        head='<link rel="stylesheet" href="studio/static/studio.css">',
+        head=_head(),
         favicon_path=str(_STATIC / "icon.svg"),
         footer_links=[],
         max_file_size=service.options.max_upload_bytes,
@@ -43,3 +43,10 @@ def mount_studio(app: FastAPI, service: Service) -> FastAPI:
         mcp_server=False,
         enable_monitoring=False,
     )
+
+
+def _head() -> str:
+    """Naming every script here lets the browser fetch them together, rather than one import after another."""
+    kinds = {".css": "stylesheet", ".js": "modulepreload"}
+    files = [path.relative_to(_STATIC) for path in sorted(_STATIC.rglob("*")) if path.suffix in kinds]
+    return "".join(f'<link rel="{kinds[path.suffix]}" href="studio/static/{path.as_posix()}">' for path in files)

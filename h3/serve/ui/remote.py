@@ -1,6 +1,9 @@
 """The endpoints that gradio_client calls. They use the same queue as everything else."""
 
 import asyncio
+import html
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,8 @@ from gradio.processing_utils import save_file_to_cache
 from gradio.utils import get_upload_folder
 
 from h3.errors import H3Error
+from h3.request import SAMPLERS
 from h3.serve.service import Service
-from h3.serve.ui.actions import plainly
 from h3.serve.uploads import chunks
 
 
@@ -36,7 +39,7 @@ def add_endpoints(service: Service) -> None:
         aspect: str = "auto",
     ) -> str:
         """Rewrite a few words as H3's structured prompt."""
-        with plainly():
+        with _plainly():
             return service.expand(fields(prompt, first_frame, last_frame, references, seconds, aspect)).prompt
 
     async def generate(
@@ -50,14 +53,16 @@ def add_endpoints(service: Service) -> None:
         steps: int | None = None,
         seed: int | None = None,
         loras: list[str] | None = None,
+        sampler: str | None = None,
     ) -> str:
         """Make a clip and return its MP4."""
 
         def submit() -> str:
             given = fields(prompt, first_frame, last_frame, references, seconds, aspect)
-            return service.submit(given | {"steps": steps, "seed": seed, "loras": loras}, preset)[0].id
+            given |= {"steps": steps, "seed": seed, "loras": loras, "sampler": sampler}
+            return service.submit(given, preset)[0].id
 
-        with plainly():
+        with _plainly():
             job_id = await asyncio.to_thread(submit)
             while (job := service.store.get(job_id)).active:
                 await asyncio.sleep(0.2)
@@ -80,6 +85,16 @@ def add_endpoints(service: Service) -> None:
             gr.Number(None, label="steps", precision=0),
             gr.Number(None, label="seed", precision=0),
             gr.JSON(label="loras"),
+            gr.Dropdown(SAMPLERS, value=None, label="sampler"),
         ]
         gr.Button().click(generate, shared + more, gr.File(label="clip"), api_name="generate", concurrency_limit=None)
         gr.Button().click(expand, shared, gr.Textbox(label="expanded"), api_name="expand")
+
+
+@contextmanager
+def _plainly() -> Iterator[None]:
+    """Gradio hides the message of any other exception than its own."""
+    try:
+        yield
+    except H3Error as error:
+        raise gr.Error(html.escape(str(error), quote=False), print_exception=False) from None

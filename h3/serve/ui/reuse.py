@@ -1,5 +1,6 @@
 """From a clip back to the form that makes it. A dropped MP4 is a client's file: its paths are only looked up."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,89 +11,127 @@ from h3.record import Record, settings_json
 from h3.request import MAX_SECONDS, MediaFile, Request
 from h3.serve.catalogue import KEYFRAMES
 from h3.serve.service import Service
-from h3.serve.ui.form import SHAPES, SHORTEST_SECONDS, Form
+from h3.serve.ui.faults import plan_around_faults
+from h3.serve.ui.form import SHAPES, SHORTEST_SECONDS, Form, FormFile
+from h3.serve.uploads import chunks
 
-_NOT_THE_CLIP = ("steps", "mp4", "files", "dtype", "kernels")
+# The form has the first two, and the rest are the server's own.
+_NOT_COMPARED = ("steps", "sampler", "mp4", "files", "dtype", "kernels")
 
 
 def form_of_job(service: Service, job_id: str, take: int) -> tuple[Form, list[str]]:
     """The form, and notes on whatever it could not take over."""
     order, catalogue = service.store.get(job_id).order, service.catalogue
     fields = order.request | {"seed": order.request["seed"] + take}
-    if fields["expand"] and (clip := service.clips.file(job_id, take)).exists():
-        fields["prompt"] = Record.read(clip).expanded_prompt or fields["prompt"]
-    notes = ["It was made through the API with settings that the form lacks."] * bool(order.overrides)
     preset = order.preset if order.preset in catalogue.presets else catalogue.preset
+    notes = ["It was made through the API with settings that the form lacks."] * bool(order.overrides)
+    # A preset's name may mean other settings by now. The clip's own record says what ran.
+    record = Record.read(clip) if (clip := service.clips.file(job_id, take)).exists() else None
+    if record:
+        preset, notes = _preset_for(service, record, preset)
+        fields["prompt"] = record.expanded_prompt or fields["prompt"]
     request = catalogue.with_media(fields, lambda uri: Path(uri.partition(":")[2]))
-    return _form(service, request, preset, f"{order.width}x{order.height}", notes), notes
+    form = _form(service, request, preset, f"{order.width}x{order.height}", notes)
+    return _sampled_alike(service, form, record) if record else form, notes
 
 
 def form_of_mp4(service: Service, uri: str) -> tuple[Form, list[str]]:
-    path, catalogue = service.uploads.path(uri), service.catalogue
+    path = service.uploads.path(uri)
     if (kind := service.uploads.describe(path)["kind"]) != "video":
         raise InputError(f"{path.name} is a {kind}, and settings come only from an MP4 that h3 made.")
     try:
         record = Record.read(path)
+        preset, notes = _preset_for(service, record, service.catalogue.preset)
         request = record.to_request()
-        made_with = _essence(Settings(**record.settings))
     except InputError as error:
         raise InputError(str(error).replace(str(path), path.name)) from None
-    notes = []
+    form = _form(service, request, preset, f"{record.width}x{record.height}", notes)
+    return _sampled_alike(service, form, record), notes
+
+
+def form_after(service: Service, job_id: str, take: int) -> tuple[Form, list[str]]:
+    """The clip's own form, for a clip of the same size that starts where it ends."""
+    form, notes = form_of_job(service, job_id, take)
+    if not (path := service.clips.file(job_id, take, "last_frame")).is_file():
+        raise InputError("This clip's files have been removed from the server's disk.")
+    with path.open("rb") as file:
+        first = _form_file(service, service.uploads.add(chunks(file), "last frame.png"))
+    order = service.store.get(job_id).order
+    followed = service.catalogue.geometry.canvas(order.width / order.height)
+    size = "" if (followed.width, followed.height) == (order.width, order.height) else f"{order.width}x{order.height}"
+    if form.references:
+        notes.append("A clip cannot have both keyframes and references, so its references are left out.")
+    return replace(form, mode="Keyframes", keyframes={"first_frame": first}, aspect="auto", size=size), notes
+
+
+def _preset_for(service: Service, record: Record, usual: str) -> tuple[str, list[str]]:
+    """A preset that makes the recorded clip, `usual` if it does, and notes if none can."""
+    catalogue, made_with, notes = service.catalogue, _essence(Settings(**record.settings)), []
     if Path(str(record.model)).name != Path(catalogue.model).name:
         notes.append(f"It was made with {record.model!s:.200}, and this server runs {catalogue.model}.")
-    alike = [name for name in catalogue.presets if _alike(made_with, _essence(catalogue.settings(name)))]
-    if not alike:
-        notes.append("No preset here has its settings, so the clip will differ.")
-    preset = catalogue.preset if catalogue.preset in alike or not alike else alike[0]
-    if request.steps == catalogue.settings(preset).steps:
-        request = request.replace(steps=None)
-    return _form(service, request, preset, f"{record.width}x{record.height}", notes), notes
+    changed = {name: _differences(made_with, _essence(catalogue.settings(name))) for name in catalogue.presets}
+    preset = next((name for name in (usual, *changed) if not changed[name]), usual)
+    if changed[preset]:
+        notes.append(f"No preset here has its settings ({', '.join(changed[preset])}), so the clip will differ.")
+    return preset, notes
+
+
+def _sampled_alike(service: Service, form: Form, record: Record) -> Form:
+    """With the sampler and the steps that ran, where leaving them to the preset would now give others."""
+    ran = Settings(**record.settings)
+    if not form.sampler and ran.sampler != service.catalogue.settings(form.preset).sampler:
+        form = replace(form, sampler=ran.sampler)
+    plan, steps = plan_around_faults(service, replace(form, steps=""))[0], record.request.get("steps") or ran.steps
+    return replace(form, steps="" if plan and plan.facts["steps"] == steps else str(steps))
 
 
 def _essence(settings: Settings) -> dict[str, Any]:
-    return {name: value for name, value in settings_json(settings).items() if name not in _NOT_THE_CLIP}
+    return {name: value for name, value in settings_json(settings).items() if name not in _NOT_COMPARED}
 
 
-def _alike(made_with: dict[str, Any], preset: dict[str, Any]) -> bool:
+def _differences(made_with: dict[str, Any], preset: dict[str, Any]) -> list[str]:
     """A record holds what ran, where a preset may leave the choice to the card or to a LoRA."""
     open_ended = {"fp8"} if preset["fp8"] == "auto" else set()
     if made_with["turbo"]:
         open_ended |= {"video_shift", "audio_shift", "turbo"}
-    return all(made_with[name] == value for name, value in preset.items() if name not in open_ended)
+    return [name for name, value in preset.items() if name not in open_ended and made_with[name] != value]
 
 
 def _form(service: Service, request: Request, preset: str, canvas: str, notes: list[str]) -> Form:
-    def upload(path: Any) -> dict[str, Any] | None:
-        try:
-            return service.uploads.describe(service.uploads.path("/".join(path.parts[-2:])))
-        except InputError:
-            notes.append(f"{path.name:.120} is not on this server: add it again.")
-            return None
-
     known, loras = service.catalogue.loras(), {}
     for file, scale in map(split_scale, request.loras):
         names = [name for name in known if name == file] or [n for n in known if Path(n).name == Path(file).name]
         if names:
-            loras[names[0]] = scale
+            loras[names[0]] = _text(scale)
         else:
             notes.append(f"This server has no LoRA called {Path(file).name:.120}.")
-    files = [(upload(entry.path), entry) for entry in request.references if isinstance(entry, MediaFile)]
+    files = [entry for entry in request.references if isinstance(entry, MediaFile)]
     listed = request.width is None and request.aspect in SHAPES
     return Form(
         mode={"t2va": "Text", "fl2va": "Keyframes", "ref2va": "References"}[request.task],
-        keyframes={name: upload(path) for name in KEYFRAMES if (path := getattr(request, name))},
-        references=[file | {"use": entry.use, "start": entry.start} for file, entry in files if file],
+        keyframes={name: _form_file(service, path) for name in KEYFRAMES if (path := getattr(request, name))},
+        references=[replace(_form_file(service, file.path), use=file.use, start=_text(file.start)) for file in files],
         prompt=request.prompt,
-        seconds=min(max(request.seconds, SHORTEST_SECONDS), MAX_SECONDS),
+        seconds=_text(min(max(request.seconds, SHORTEST_SECONDS), MAX_SECONDS)),
         aspect=request.aspect if listed else "auto",
         preset=preset,
         seed=_text(request.seed),
         loras=loras,
         steps=_text(request.steps),
+        sampler=_text(request.sampler),
         size=_text(request.short_edge) if listed else canvas,
         reference_size=_text(request.reference_short_edge),
     )
 
 
+def _form_file(service: Service, path: Path) -> FormFile:
+    """A file that is not among the uploads keeps its place in the form, so that the others keep their labels."""
+    try:
+        found = service.uploads.describe(service.uploads.path("/".join(path.parts[-2:])))
+    except InputError:
+        return FormFile("", path.name[:120], "missing")
+    return FormFile(found["id"], found["filename"], found["kind"], found["has_sound"])
+
+
 def _text(value: object) -> str:
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).removesuffix(".0")

@@ -1,44 +1,75 @@
-"""What the page shows before a run: the plan, the inputs as the model will get them, and the checker's findings."""
+"""What the page shows before a run: the plan, the inputs as the model will get them, and what is wrong where."""
 
+import re
 from dataclasses import asdict
 from typing import Any
 
-from h3.errors import InputError
 from h3.expansion import prompt_context
 from h3.inputs import Inputs
 from h3.prompt import check, is_structured
 from h3.request import MAX_PROMPT_CHARACTERS
 from h3.serve.plan_cache import Plan
 from h3.serve.service import Service
+from h3.serve.ui.faults import file_named_in, plan_around_faults
 from h3.serve.ui.form import Form
 
 _MOST_FINDINGS = 30
 _RECENT = 10
 _SUFFIXES = {"picture": ".png", "video": ".mp4", "audio": ".wav"}
+_CITES = "^The prompt cites"
+# Where a warning stands, the gravest kind first. One that names a file stands beside it, and any other above the plan.
+_PLACES = {_CITES: "prompt", "does not know": "prompt", "is a draft": "seconds", "^The canvas": "aspect"}
 
 
-def review(service: Service, form: Form) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The values of the plan and of the findings."""
-    prompt, catalogue = form.prompt or "", service.catalogue
-    shown: dict[str, Any] = {"loras": list(catalogue.loras())}
-    try:
-        fields = form.fields()
-        request = catalogue.request(fields | {"prompt": prompt.strip() or "-"})
-        settings = catalogue.settings(form.preset)
-        plan = service.planner.plan(request, settings, show=True)
-    except InputError as error:
-        return shown | {"error": str(error)}, _findings(prompt, None)
+def review(service: Service, form: Form) -> dict[str, Any]:
+    """Each note has a place `at`, and a kind: "error" and "missing" stop Generate, and "warning" does not."""
+    plan, sound, faults = plan_around_faults(service, form)
+    inputs = _inputs(plan, sound) if plan else {}
+    for place, file in sound.files.items():
+        if (
+            file.kind == "video"
+            and file.has_sound
+            and file.use == "all"
+            and "sound_seconds" not in inputs.get(place, {})
+        ):
+            # Leaving the track out would give the later sounds other labels than those that the page shows.
+            faults.setdefault(place, f'{file.filename} has no sound in the part used. Choose "Picture only".')
+    all_files = sound.files.keys() == form.files.keys() and form.missing.keys() <= {"prompt"}
+    true_figures = faults.keys() <= {"seed", "prompt"}
+    if plan and plan.job.refusal and true_figures:
+        faults["plan"] = plan.job.refusal
+    notes = [{"at": at, "kind": "missing", "text": text} for at, text in form.missing.items()]
+    notes += [{"at": at, "kind": "error", "text": text} for at, text in faults.items()]
+    known = plan.job.inputs if plan and all_files and "seconds" not in faults else None
+    return {
+        "notes": notes + (_warnings(plan, sound, all_files) if plan else []),
+        "plan": _figures(service, plan) | {"takes": form.takes} if plan and true_figures else None,
+        "inputs": inputs,
+        "findings": _findings(form.prompt, known),
+        "loras": list(service.catalogue.loras()),
+    }
+
+
+def _warnings(plan: Plan, form: Form, all_files: bool) -> list[dict[str, str]]:
+    """Without all of the form's files, the plan's labels are not the page's."""
+    ranked = []
+    for text in plan.facts["warnings"]:
+        rank, place = next(
+            ((rank, place) for rank, (sign, place) in enumerate(_PLACES.items()) if re.search(sign, text)),
+            (len(_PLACES), "plan"),
+        )
+        if all_files or not re.search(_CITES, text):
+            ranked.append((rank, {"at": file_named_in(text, form) or place, "kind": "warning", "text": text}))
+    return [note for _, note in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _figures(service: Service, plan: Plan) -> dict[str, Any]:
     job, placement = plan.job, None if plan.job.refusal else plan.job.placement
-    shown |= {name: plan.facts[name] for name in ("width", "height", "frames", "seconds", "rows", "steps", "warnings")}
-    shown |= {
-        "error": job.refusal,
-        "takes": form.takes,
+    return {name: plan.facts[name] for name in ("width", "height", "frames", "seconds", "rows", "steps")} | {
         "expected_seconds": job.expected_seconds or _like_the_last(service, plan),
         "memory": placement and {"bytes": placement.gpu_bytes, "gpu": bool(job.machine.card), "how": placement.summary},
         "approximations": job.settings.approximations,
-        "inputs": _inputs(plan, fields),
     }
-    return shown, _findings(prompt, job.inputs)
 
 
 def _like_the_last(service: Service, plan: Plan) -> float | None:
@@ -53,19 +84,19 @@ def _like_the_last(service: Service, plan: Plan) -> float | None:
     return None
 
 
-def _inputs(plan: Plan, fields: dict[str, Any]) -> list[dict[str, Any]]:
-    """`source` lets the page tell which file an entry is about, should the files have changed meanwhile."""
-    sources = fields.get("references") or [{"path": fields[f"{item.role}_frame"]} for item in plan.job.inputs.items]
-    entries = []
-    for facts, source in zip(plan.facts["inputs"], sources, strict=True):
+def _inputs(plan: Plan, form: Form) -> dict[str, dict[str, Any]]:
+    """By place."""
+    entries = {}
+    for place, facts in zip(form.files, plan.facts["inputs"], strict=True):
         kind, number = facts["labels"][-1].strip("<>").lower().split()
-        url = f"studio/inputs/{plan.key}/{kind}_{number}{_SUFFIXES[kind]}"
-        entries.append(facts | {"source": source, "kind": kind, "url": url})
+        entries[place] = facts | {"kind": kind, "url": f"studio/inputs/{plan.key}/{kind}_{number}{_SUFFIXES[kind]}"}
     return entries
 
 
 def _findings(prompt: str, inputs: Inputs | None) -> dict[str, Any]:
+    """Without the inputs some rules are skipped, so the prompt cannot be called right."""
     if len(prompt) > MAX_PROMPT_CHARACTERS or not is_structured(prompt):
-        return {"structured": False, "findings": []}
-    found = check(prompt, prompt_context(inputs) if inputs else None)
-    return {"structured": True, "findings": [asdict(finding) for finding in found[:_MOST_FINDINGS]]}
+        return {"structured": False, "right": False, "found": []}
+    found = sorted(check(prompt, prompt_context(inputs) if inputs else None), key=lambda one: one.severity != "error")
+    right = inputs is not None and all(one.severity != "error" for one in found)
+    return {"structured": True, "right": right, "found": [asdict(one) for one in found[:_MOST_FINDINGS]]}

@@ -1,4 +1,4 @@
-// Building elements. Strings always become text, never markup.
+// Building and redrawing elements. Strings always become text, never markup. A redraw never drops the keyboard's focus.
 
 export function el(tag, attributes = {}, ...children) {
   const node = document.createElement(tag);
@@ -6,34 +6,64 @@ export function el(tag, attributes = {}, ...children) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
-  return fill(node, ...children);
-}
-
-export function fill(node, ...children) {
-  node.replaceChildren(...children.flat().filter(Boolean));
+  node.append(...children.flat().filter(Boolean));
   return node;
 }
 
-export const button = (text, onclick, more = {}) => el("button", { type: "button", class: "h3-button", onclick, ...more }, text);
+const controlsIn = (node) => [...node.querySelectorAll("a[href], button, input, select, textarea, video")].filter((control) => control.checkVisibility());
 
-export const note = (kind, text) => el("p", { class: `h3-note ${kind}`, role: kind === "error" ? "alert" : null }, text);
+// Runs `change`. If that removes or hides the control with the focus, the one that takes its place gets it, or else the pane.
+export function keepingFocus(node, change) {
+  const had = document.activeElement;
+  if (had === node || !node.contains(had)) return change();
+  const place = controlsIn(node).indexOf(had);
+  change();
+  const left = controlsIn(node);
+  const next = had.checkVisibility() ? had : left[place] ?? left.at(-1) ?? node.closest(".h3-pane");
+  next.focus({ preventScroll: true });
+}
+
+export function fill(node, ...children) {
+  keepingFocus(node, () => node.replaceChildren(...children.flat().filter(Boolean)));
+  return node;
+}
+
+// Returns a function that draws a list in `parent`. An item keeps its element for as long as its `key` is in the list, so
+// what is being typed, pressed or played there goes on. `build(item)` gives { node, update }; `update` runs at every draw.
+export function keyed(parent, build) {
+  let parts = new Map();
+  return (items) => keepingFocus(parent, () => {
+    const before = parts;
+    parts = new Map(items.map((item) => [item.key, before.get(item.key) ?? build(item)]));
+    for (const [key, { node }] of before) if (!parts.has(key)) node.remove();
+    let next = parent.firstChild;
+    for (const item of items) {
+      const { node, update } = parts.get(item.key);
+      if (node === next) next = next.nextSibling;
+      else parent.insertBefore(node, next);
+      update?.(item);
+    }
+  });
+}
 
 // Draws only when `state` has changed, so that a button is not replaced between a press and its release.
 export function whenChanged(draw) {
   let last;
   return (...state) => {
     const now = JSON.stringify(state);
-    if (now !== last) draw(...state);
+    if (now === last) return;
     last = now;
+    draw(...state);
   };
 }
 
-export function duration(seconds) {
-  if (seconds < 90) return `${Math.max(1, Math.round(seconds))} s`;
-  const minutes = Math.round(seconds / 60);
-  return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-}
+// The second click of a double click is dropped: by then another button may lie under the pointer.
+export const button = (text, act, more = {}) =>
+  el("button", { type: "button", class: "h3-button", onclick: (event) => event.detail > 1 || act(), ...more }, text);
 
-export const size = (bytes) => (bytes < 2 ** 30 ? `${Math.ceil(bytes / 2 ** 20)} MiB` : `${(bytes / 2 ** 30).toFixed(1)} GiB`);
+export const note = (kind, text) => el("p", { class: `h3-note ${kind}`, role: kind === "error" ? "alert" : null }, text);
 
-export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+export const options = (texts) => Object.entries(texts).map(([value, text]) => el("option", { value }, text));
+
+// One of the page's columns. It takes the focus when the control that had it is gone.
+export const pane = (id, name, ...children) => el("section", { id, class: "h3-pane", "aria-label": name, tabindex: -1 }, ...children);

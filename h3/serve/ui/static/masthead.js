@@ -1,21 +1,23 @@
-// The title, and how the workers are.
+// The title, how the workers are, and the way out.
 
-import { dotted, el, fill, size, whenChanged } from "./dom.js";
+import { el, whenChanged } from "./dom.js";
 import { state } from "./server.js";
+import { dotted, size } from "./words.js";
 
 function describe({ offline, model, health }) {
   if (offline) return ["bad", "The server cannot be reached. Queued jobs go on when it is back."];
   if (health.problem) return ["bad", `The workers cannot start: ${health.problem}`];
+  if (health.paused) return ["bad", `The queue waits: ${health.paused}`];
   if (!health.ready) return ["waiting", dotted(model, "starting the workers")];
   return ["good", dotted(model, health.machine, health.memory && size(health.memory))];
 }
 
-export function mount({ element }) {
+export function masthead(offer) {
   const status = el("span", { role: "status" });
-  fill(element, el("header", {}, el("h1", {}, el("img", { src: "studio/static/icon.svg", alt: "" }), "h3 studio"), status));
-  const draw = whenChanged((kind, text) => {
-    status.className = `h3-health ${kind}`;
-    status.textContent = text;
-  });
+  const draw = whenChanged((kind, text) => Object.assign(status, { className: `h3-health ${kind}`, textContent: text }));
   state.subscribe((now) => draw(...describe(now)));
+  return el("header", {},
+    el("h1", {}, el("img", { src: "studio/static/icon.svg", alt: "" }), "h3 studio"),
+    status,
+    offer.signed_in && el("form", { method: "post", action: "logout" }, el("button", { class: "h3-button" }, "Sign out")));
 }

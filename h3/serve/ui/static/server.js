@@ -1,57 +1,61 @@
-// Calls to the server, and the news that the page's parts share.
+// Calls to the server, and its news.
+
+import { channel } from "./channel.js";
+
+export class Unreachable extends Error {}
 
 export async function call(path, options) {
   const reply = await fetch(path, options).catch(() => {
-    throw new Error("The server cannot be reached.");
+    throw new Unreachable("The server cannot be reached.");
   });
   if (reply.status === 401) location.assign("login");
   const body = await reply.json().catch(() => ({}));
-  if (!reply.ok) throw new Error(body.error?.message ?? `The server answered ${reply.status}.`);
-  return body;
+  if (reply.ok) return body;
+  throw body.error ? new Error(body.error.message) : new Unreachable(`The server answered ${reply.status}.`); // a proxy's reply
 }
+
+export const send = (path, body = {}) => call(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
 export async function upload(file, limit) {
   if (file.size > limit) throw new Error(`${file.name} is over the limit of ${limit / 2 ** 20} MB.`);
   const body = new FormData();
   body.append("file", file);
-  return call("v1/files", { method: "POST", body });
+  const { id, filename, kind, has_sound } = await call("v1/files", { method: "POST", body });
+  return { id, filename, kind, has_sound };
 }
 
-// The latest value of something. A part that loads late still gets it.
-function channel() {
-  const listeners = [];
-  return {
-    value: null,
-    publish(value) {
-      this.value = value;
-      for (const listener of listeners) listener(value);
-    },
-    subscribe(listener) {
-      listeners.push(listener);
-      if (this.value) listener(this.value);
-    },
+export const fileOf = (id, take, variant) => `v1/videos/${id}/content?variant=${variant}&take=${take}`;
+
+// Returns a function that calls `ask`, and hands the answer to `use` unless it has been called again since.
+export function latest(ask, use) {
+  let asked = 0;
+  return async () => {
+    const mine = ++asked;
+    const answer = await ask();
+    if (mine === asked) use(answer);
   };
 }
 
-export const plan = channel(); // the server's review of the form
-export const state = channel(); // workers, queue and gallery
+export const state = channel(); // the workers, the queue and the running take. Its `revision` changes whenever a job does
 
-const PAGE = 24;
-let limit = PAGE;
 let timer;
-let asked = 0;
 
-export async function poll() {
-  clearTimeout(timer);
-  const mine = ++asked;
-  const { live, offline, ...kept } = state.value ?? { queue: [], ended: [], revision: "" };
-  const news = await call(`studio/state?limit=${limit}&known=${kept.revision}`).catch(() => ({ offline: true }));
-  if (mine !== asked) return;
-  timer = setTimeout(poll, (news.queue ?? kept.queue).length && !document.hidden ? 400 : 1500);
-  state.publish({ ...kept, ...news });
-}
+export const poll = latest(
+  () => call(`studio/state?known=${state.value?.revision ?? ""}`).catch(() => ({ offline: true })),
+  (news) => {
+    const queue = news.queue ?? state.value?.queue ?? [];
+    clearTimeout(timer);
+    timer = setTimeout(poll, queue.length && !document.hidden ? 400 : 1500);
+    state.publish({ ...news, queue });
+  },
+);
 
-export function showOlder() {
-  limit += PAGE;
-  poll();
+// Calls `listener` at the start, when any job has changed, and when the server is back.
+export function onJobsChanged(listener) {
+  let seen;
+  state.subscribe(({ revision }) => {
+    const changed = revision && revision !== seen;
+    seen = revision;
+    if (changed) listener();
+  });
 }

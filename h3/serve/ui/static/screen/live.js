@@ -1,6 +1,7 @@
 // The running take: its progress in words, and the model's present guess at the clip, playing at its true speed.
 
-import { dotted, duration, el, size } from "./dom.js";
+import { el } from "../dom.js";
+import { dotted, duration, size } from "../words.js";
 
 const STAGES = {
   download: (p) => `Downloading the model: ${size(p.done)} of ${size(p.total)}`,
@@ -9,12 +10,13 @@ const STAGES = {
   load: (p) => `Loading the model: ${size(p.done)} of ${size(p.total)}`,
   prepare: () => "Preparing",
   denoise: (p) => `Step ${Math.min(p.done + 1, p.total)} of ${p.total}`,
-  decode: (p) => `Decoding: frame ${p.done} of ${p.total}`,
+  decode: (p) => (p.done ? `Decoding: frame ${p.done} of ${p.total}` : "Decoding"),
 };
 
 export function progressText(job, live) {
   const stage = live?.progress ? STAGES[live.progress.stage](live.progress) : "Starting";
-  return dotted(live && job.takes > 1 && `Take ${live.take + 1} of ${job.takes}`, stage, live?.seconds_left != null && `${duration(live.seconds_left)} left`);
+  const left = live?.seconds_left && `${duration(live.seconds_left)} left`; // 0 when nothing is known, or the guess has run out
+  return dotted(live && job.takes > 1 && `Take ${live.take + 1} of ${job.takes}`, stage, left);
 }
 
 export function livePreview(job) {

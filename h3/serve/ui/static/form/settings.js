@@ -1,0 +1,53 @@
+// The clip's length and shape, and how it is sampled.
+
+import { el } from "../dom.js";
+import { bound, box, list, row, segments } from "./controls.js";
+import { change, draft } from "./draft.js";
+import { loras } from "./loras.js";
+import { notes, notesAt } from "./review.js";
+
+const CANVAS = /^\s*(\d+)\s*[xX×*]\s*(\d+)\s*$/;
+const same = (values) => Object.fromEntries(values.map((value) => [value, String(value)]));
+
+function lengthField({ seconds: [min, max] }) {
+  const typed = box("seconds", { id: "field-seconds", inputmode: "decimal" });
+  return el("div", { class: "h3-length" },
+    el("label", { for: typed.id }, "Length in seconds"), bound("seconds", el("input", { type: "range", min, max, step: 0.5, "aria-label": "Length slider" })), typed,
+    notesAt("seconds", typed));
+}
+
+// A width and a height leave no shape marked. Choosing one then keeps only their short edge.
+function shapeField({ shapes }) {
+  function choose(aspect) {
+    const [, ...sides] = draft.value.size.match(CANVAS) ?? [];
+    change({ aspect, size: sides.length ? String(Math.min(...sides)) : draft.value.size });
+  }
+  const custom = el("small");
+  draft.subscribe(({ size }) => (custom.textContent = CANVAS.test(size) ? `Custom: ${size}` : ""));
+  return el("div", { class: "h3-field" },
+    el("div", { class: "h3-line" }, "Shape", custom),
+    segments("aspect", "Shape", { ...same(shapes), auto: "Auto" }, (form) => !CANVAS.test(form.size) && form.aspect, choose),
+    notesAt("aspect"));
+}
+
+function moreSettings(offer) {
+  const more = el("details", { class: "h3-card" }, el("summary", {}, "More settings"),
+    row(["steps", "Steps", box("steps", { placeholder: "the preset's", inputmode: "numeric" })],
+      ["sampler", "Sampler", list("sampler", { "": "the preset's", ...same(offer.samplers) })]),
+    row(["size", "Short edge, or W×H", box("size", { placeholder: offer.short_edge })],
+      ["reference_size", 'Reference edge, or "match"', box("reference_size", { placeholder: offer.reference_edge })]));
+  notes.subscribe(() => (more.open ||= Boolean(more.querySelector(".error"))));
+  return more;
+}
+
+export function settings(offer) {
+  const takes = Array.from({ length: offer.takes }, (_, index) => index + 1);
+  return [
+    el("div", { class: "h3-card" }, lengthField(offer), shapeField(offer)),
+    el("div", { class: "h3-card" },
+      row(["preset", "Preset", list("preset", same(offer.presets))], ["takes", "Takes", list("takes", same(takes), Number)],
+        ["seed", "Seed", box("seed", { placeholder: "random", inputmode: "numeric" })])),
+    loras(),
+    moreSettings(offer),
+  ];
+}

@@ -1,0 +1,131 @@
+"""What the tests do to the studio: a user's actions on its page, and a worker's on its store."""
+
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from playwright.sync_api import expect
+
+from h3.bench.gallery_speed import stand_in_take, write_stand_ins
+from h3.record import Record, settings_json
+from h3.serve.ui.form import Form
+
+KEY = "open-sesame"
+PATIENCE = 60_000  # ms
+
+# As after a first visit, without the seconds that loading Gradio again would take.
+_RESET = """async (blank) => {
+    const load = (name) => import(new URL(`studio/static/${name}.js`, document.baseURI));
+    const [form, server] = await Promise.all(["form/draft", "server"].map(load));
+    form.replace({ ...blank, prompt: "-" });
+    form.texts.publish({ earlier: [], own: null, placed: null });
+    for (const filter of document.querySelectorAll("#gallery :is([type=search], [type=date], select)")) {
+        filter.value = filter.options?.[0].value ?? "";
+        filter.dispatchEvent(new Event("input"));
+    }
+    await server.poll();
+}"""
+_EMPTY_PLAYER = """async () => {
+    const { watching } = await import(new URL("studio/static/screen/watching.js", document.baseURI));
+    watching.publish({ id: null, take: 0 });
+}"""
+
+
+class Studio:
+    """`faults` gathers script errors, and requests to any other host."""
+
+    def __init__(self, page, service, url):
+        self.page, self.service, self.url, self.faults = page, service, url, []
+        page.set_default_timeout(PATIENCE)
+        own = (url, "data:", "blob:")
+        page.on("request", lambda request: request.url.startswith(own) or self.faults.append(request.url))
+        page.on("console", lambda line: "Content Security Policy" in line.text and self.faults.append(line.text))
+        page.on("pageerror", lambda error: self.faults.append(error))
+        page.on("dialog", lambda dialog: dialog.accept())
+        self.prompt, self.tiles, self.player = map(page.locator, ("#prompt", ".h3-tile", ".h3-stage video"))
+        page.goto(url)
+        self.sign_in()
+
+    def sign_in(self):
+        self.page.get_by_label("Password").fill(KEY)
+        self.click("Sign in")
+        expect(self.page.locator(".h3-figures")).to_be_visible()
+
+    def reset(self):
+        self.faults.clear()
+        self.page.set_viewport_size({"width": 1280, "height": 800})
+        for job in self.jobs():
+            self.service.delete(job.id)
+        self.page.evaluate(_RESET, asdict(Form(preset=self.service.catalogue.preset)))
+        expect(self.page.get_by_text("No clips yet.")).to_be_visible()
+        expect(self.page.locator("#form .h3-note.error")).to_have_count(0)
+        self.page.evaluate(_EMPTY_PLAYER)
+        self.prompt.fill("")
+        self.page.locator("#form details").evaluate("(more) => (more.open = true)")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def click(self, name):
+        self.button(name).click()
+
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
+
+    def notes(self, place):
+        return self.page.locator(f"#notes-{place}")
+
+    def add_references(self, *paths):
+        self.field("References").check()
+        before = self.page.locator(".h3-reference").count()
+        self.field("Add references").set_input_files(paths)
+        expect(self.page.locator(".h3-reference .h3-view > *")).to_have_count(before + len(paths))
+
+    def generate(self, words=None):
+        """Returns the job, once it is queued."""
+        if words:
+            self.prompt.fill(words)
+        with self.page.expect_response("**/studio/generate") as reply:
+            self.click("Generate")
+        return self.service.store.get(reply.value.json()["id"])
+
+    def hear_news(self):
+        """Makes the page ask for the server's state now, and not in a second or two."""
+        self.page.evaluate("async () => (await import(new URL('studio/static/server.js', document.baseURI))).poll()")
+
+    @contextmanager
+    def holding(self, route):
+        """Requests to `route` wait until the block ends."""
+        held = []
+        self.page.route(f"**/{route}", lambda request: held.append(request))
+        try:
+            yield
+        finally:
+            for request in held:
+                request.continue_()
+            self.page.unroute(f"**/{route}")
+
+    def jobs(self):
+        """Oldest first."""
+        return self.service.store.page(None, 10_000, newest_first=False)
+
+    def queue(self, prompt, takes=1, **fields):
+        """A job from another client."""
+        (job,) = self.service.submit({"prompt": prompt, "seconds": 0.5, **fields}, None, takes=takes)
+        self.hear_news()
+        return job
+
+    def finish(self, job, *takes):
+        """Gives the job's takes, or all of them, stand-in files and ends them as a worker would."""
+        order = job.order
+        for take in takes or range(order.takes):
+            request = order.request | {"seed": order.request["seed"] + take, "steps": order.steps}
+            settings = settings_json(self.service.catalogue.settings_of(order))
+            record = Record(order.model, request, settings, order.width, order.height, order.frames)
+            write_stand_ins(self.service, job.id, take, record.to_json())
+            made = stand_in_take(request["seed"], take)
+            self.service.store.change(job.id, lambda now, made=made: now.starting().with_take(made))
+        self.hear_news()
+        return job
+
+    def expect_playing(self, job, take=0):
+        expect(self.player).to_have_attribute("src", f"v1/videos/{job.id}/content?variant=video&take={take}")

@@ -1,0 +1,105 @@
+"""From words to a clip that plays, with the demo model really running."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from h3.media import read_clip
+from h3.record import Record
+
+pytestmark = pytest.mark.usefixtures("ranks")
+
+
+def make_small(studio, steps=2):
+    studio.field("Steps").fill(str(steps))
+    studio.field("Length in seconds").fill("0.5")
+    expect(studio.page.locator(".h3-figures small")).to_contain_text(["22 frames", f"{steps:,} steps"])
+
+
+def play(studio, words=None):
+    """Generates, and returns the first take's file once it has played on the page with sound."""
+    job = studio.generate(words)
+    studio.expect_playing(job)
+    player = studio.player.element_handle()
+    heard = "(v) => v.currentTime > 0 && v.webkitAudioDecodedByteCount > 0 && !v.muted"
+    studio.page.wait_for_function(heard, arg=player)
+    assert player.evaluate("(v) => [v.videoWidth, v.videoHeight]") == [job.order.width, job.order.height]
+    return studio.service.clips.file(job.id, 0)
+
+
+def test_text_to_takes_and_back_to_their_settings(studio, page):
+    make_small(studio)
+    studio.field("9:16").check()
+    studio.field("Seed").fill(str(2**60))
+    studio.field("Add a LoRA").select_option("ink.safetensors")
+    studio.field("Strength of ink.safetensors").fill("0.5")
+    studio.field("Takes").select_option("2")
+    studio.field("Sampler").select_option("dpmpp_2m")
+    clip = play(studio, words := "<b>Bold</b> ${1} {{2}} & a kite")
+    record = Record.read(clip)
+    assert (record.width, record.height, record.request["seed"]) == (96, 160, 2**60)
+    assert record.settings["sampler"] == "dpmpp_2m"
+    expect(page.locator(".h3-title")).to_have_text(words)
+    expect(studio.tiles).to_have_count(2)
+    expect(page.locator(".h3-figures")).to_contain_text("About")
+
+    def reuse_the_second():
+        studio.tiles.nth(1).click()
+        expect(page.locator(".h3-details")).to_contain_text("take 2 of 2")
+        studio.click("Reuse settings")
+
+    dropped = lambda: studio.field("Settings from an MP4").set_input_files(clip)  # noqa: E731
+    for seed, reuse in ((2**60 + 1, reuse_the_second), (2**60, dropped)):
+        studio.click("Red circle")
+        studio.click("Remove ink.safetensors")
+        studio.field("Sampler").select_option("")
+        reuse()
+        expect(studio.prompt).to_have_value(words)
+        expect(studio.field("Seed")).to_have_value(str(seed))
+        expect(studio.field("Strength of ink.safetensors")).to_have_value("0.5")
+        expect(studio.field("Sampler")).to_have_value("dpmpp_2m")
+        expect(studio.notes("reuse")).to_be_empty()
+
+
+def test_keyframes_and_the_next_shot(studio, page, media):
+    make_small(studio)
+    studio.field("Keyframes").check()
+    studio.field("First frame").set_input_files(media / "tall 猫.jpg")
+    studio.field("Last frame").set_input_files(media / "wide.png")
+    expect(page.locator("#keyframes .h3-label")).to_have_text(["<Picture 1>", "<Picture 2>"])
+    expect(studio.notes("last_frame")).to_contain_text("wide.png: 120x80 was cropped to fit 96x160")
+    frames = read_clip(play(studio, "From one to the other"))[0].astype(float)
+    assert frames.shape[1:3] == (160, 96)
+
+    studio.click("Continue from last frame")
+    expect(page.locator("#keyframes .h3-label")).to_have_text(["<Picture 1>"])
+    shown = page.request.get(page.get_by_alt_text("last frame.png").evaluate("(img) => img.src")).body()
+    distances = np.abs(frames - np.asarray(Image.open(io.BytesIO(shown)))).mean((1, 2, 3))
+    assert distances[-1] < distances.min() + 0.5  # levels; a still ending has several frames as near
+
+
+def test_a_run_shows_its_preview_outlives_a_reload_and_can_be_cancelled(studio, page, media):
+    make_small(studio, steps=1000)
+    studio.generate(words := "A red square stays still")
+    expect(page.locator(".h3-queue .running .h3-status")).to_contain_text(re.compile(r"Step \d+ of 1000 · .* left"))
+    page.reload()
+    preview = page.locator("canvas.h3-preview")
+    expect(preview).to_be_visible()
+    red_on_dark = """(canvas) => {
+        const rgba = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+        const red = (level, at) => at % 4 === 0 && level > 60 + Math.max(rgba[at + 1], rgba[at + 2]);
+        return rgba.some(red) && Math.max(...rgba.slice(0, 3)) < 60;
+    }"""
+    page.wait_for_function(red_on_dark, arg=preview.element_handle())
+    expect(studio.prompt).to_have_value(words)
+    studio.click("Cancel")
+    expect(page.locator(".h3-stage")).to_have_text("This job was cancelled.")
+
+    page.get_by_text("More settings").click()
+    make_small(studio)
+    studio.add_references(media / "walk.mp4", media / "voice.wav", media / "wide.png")
+    assert Record.read(play(studio, "Move as in <Video 1>")).request["prompt"] == "Move as in <Video 1>"
