@@ -1,14 +1,14 @@
-import base64
 import io
-import json
+import pickle
 import threading
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from h3 import Pipeline
+from h3 import Pipeline, Request
 from h3.media import read_clip
+from h3.serve.rank_messages import Answer, ExpandTask, GenerateTask, PreviewNews, ProgressNews
 from h3.serve.worker import Worker
 
 
@@ -20,31 +20,32 @@ class Finished(Exception):
 def test_a_rank_reports_previews_refusals_and_its_clip(device, tmp_path):
     pipeline = Pipeline.from_pretrained("demo", device=device)
     files = {"video": "0.mp4", "thumbnail": "0.jpg", "last_frame": "0.png"}
-    files = {kind: str(tmp_path / name) for kind, name in files.items()}
-    request, settings = {"prompt": "A kite", "seconds": 0.9, "steps": 2}, pipeline.settings.model_dump(mode="json")
+    files = {kind: tmp_path / name for kind, name in files.items()}
+    request, settings = Request(prompt="A kite", seconds=0.9, steps=2), pipeline.settings
     tasks = [
-        {"do": "generate", "request": request | {"first_frame": "absent.png"}, "settings": settings, "files": files},
-        {"do": "generate", "request": request, "settings": settings, "files": files},
-        {"do": "expand", "request": request, "settings": settings},
+        GenerateTask(request=request.replace(first_frame="absent.png"), settings=settings, files=files),
+        GenerateTask(request=request, settings=settings, files=files),
+        ExpandTask(request=request, settings=settings),
     ]
 
     def next_task():
         if not tasks:
             raise Finished
-        return json.loads(json.dumps(tasks.pop(0)))
+        return pickle.loads(pickle.dumps(tasks.pop(0)))
 
     said = []
     link = threading.Event()  # a cancel flag that is never set
-    link.next_task, link.send = next_task, lambda **message: said.append(json.loads(json.dumps(message)))
+    link.next_task, link.send = next_task, lambda message: said.append(pickle.loads(pickle.dumps(message)))
     with pytest.raises(Finished):
         Worker(pipeline, link).run()
 
-    refused, made, expanded = (message for message in said if message["say"] in ("done", "refused"))
-    assert "absent.png" in refused["error"]
-    assert "integrated_multimodal_description" in expanded["prompt"]
-    assert bool(made["peak_bytes"]) == (device == "cuda")
-    assert [message["done"] for message in said if message.get("stage") == "denoise"] == [0, 1, 2]
-    preview = next(message for message in said if message["say"] == "preview")
-    strip = Image.open(io.BytesIO(base64.b64decode(preview["jpeg"])))
-    assert (preview["frames"], strip.size) == (7, (80, 7 * 48))
+    refused, made, expanded = (message for message in said if isinstance(message, Answer))
+    assert "absent.png" in refused.error
+    assert "integrated_multimodal_description" in expanded.prompt
+    assert bool(made.peak_bytes) == (device == "cuda")
+    reports = [message.progress for message in said if isinstance(message, ProgressNews)]
+    assert [report.done for report in reports if report.stage == "denoise"] == [0, 1, 2]
+    preview = next(message for message in said if isinstance(message, PreviewNews))
+    strip = Image.open(io.BytesIO(preview.jpeg))
+    assert (preview.frames, strip.size) == (7, (80, 7 * 48))
     assert np.asarray(Image.open(files["last_frame"])).shape == read_clip(files["video"])[0].shape[1:]

@@ -61,13 +61,15 @@ class Server:
         return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
 
     def family(self) -> list[psutil.Process]:
-        """The server, torchrun and the ranks."""
+        """The server and all that it has started."""
         server = psutil.Process(self.process.pid)
         return [server, *server.children(recursive=True)]
 
     def ranks(self) -> list[psutil.Process]:
-        ranks = [rank for torchrun in psutil.Process(self.process.pid).children() for rank in torchrun.children()]
-        return sorted(ranks, key=lambda rank: int(rank.environ()["RANK"]))
+        """In rank order. The server's one other child is multiprocessing's resource tracker."""
+        children = psutil.Process(self.process.pid).children()
+        ranks = [child for child in children if "--multiprocessing-fork" in child.cmdline()]
+        return sorted(ranks, key=lambda rank: (rank.create_time(), rank.pid))
 
     def until(self, look: Callable[[], T | None], seconds: float = 300) -> T:
         deadline = time.monotonic() + seconds

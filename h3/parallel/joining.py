@@ -1,6 +1,7 @@
 """From a process and its place among the others to a World."""
 
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,13 @@ import torch.distributed as dist
 from h3.errors import InputError
 from h3.parallel.devices import choose_device
 from h3.parallel.ranks import Ranks, describe
-from h3.parallel.watchdog import SILENCE, Watchdog
+from h3.parallel.watchdog import SILENCE, OnAbort, Watchdog
 from h3.parallel.world import World
 
 DeviceName = str | torch.device | None
 
 PATIENCE = timedelta(minutes=10)  # for every rank to turn up, and for a transfer between GPUs
+_LOOPBACK = "127.0.0.1"
 _WAIT = timedelta(days=30)  # for a download, or another replica's clips. The watchdog is what finds a lost rank
 
 
@@ -42,9 +44,8 @@ def join(ulysses: int | None = None, *, device: DeviceName = None, silence: floa
     `silence` seconds, the other processes print the cause and exit with status 1.
     """
     if not under_torchrun():
-        world = World()
-        world.device = check_place(RankPlace(0, 1, 0, 1), ulysses, device)
-        yield world
+        with alone(ulysses, device) as world:
+            yield world
         return
     store, rank, ranks = next(dist.rendezvous("env://", timeout=PATIENCE))
     place = RankPlace(rank, ranks, int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
@@ -54,11 +55,34 @@ def join(ulysses: int | None = None, *, device: DeviceName = None, silence: floa
 
 
 @contextmanager
+def alone(ulysses: int | None, device: DeviceName) -> Iterator[World]:
+    world = World()
+    world.device = check_place(RankPlace(0, 1, 0, 1), ulysses, device)
+    yield world
+
+
+def host_store() -> dist.TCPStore:
+    """Where the ranks of one host meet. It is handed its socket, because torch would listen on every interface."""
+    listener = socket.create_server((_LOOPBACK, 0))
+    port = listener.getsockname()[1]
+    return dist.TCPStore(_LOOPBACK, port, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach())
+
+
+def reach_store(port: int) -> dist.TCPStore:
+    return dist.TCPStore(_LOOPBACK, port, timeout=PATIENCE)
+
+
+@contextmanager
 def take_place(
-    store: dist.Store, place: RankPlace, ulysses: int | None, name: DeviceName, silence: float = SILENCE
+    store: dist.Store,
+    place: RankPlace,
+    ulysses: int | None,
+    name: DeviceName,
+    silence: float = SILENCE,
+    on_abort: OnAbort = None,
 ) -> Iterator[World]:
     # A connection of its own: one that is waiting for a key serves nobody else.
-    watchdog = Watchdog(store.clone(), place.rank, place.ranks, silence)
+    watchdog = Watchdog(store.clone(), place.rank, place.ranks, silence, on_abort)
     try:
         device = check_place(place, ulysses, name)
         _connect(store, place, device, shared=_is_one_gpu(name))

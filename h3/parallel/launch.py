@@ -1,28 +1,32 @@
 """Run a command's work on every rank, whether torchrun started the ranks or this process must."""
 
 import logging
-import multiprocessing
-import signal
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
 from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
+from h3.core.rank_processes import RankProcesses
 from h3.errors import H3Error, InputError
-from h3.parallel.joining import PATIENCE, DeviceName, RankPlace, check_place, join, take_place, under_torchrun
+from h3.parallel.joining import (
+    DeviceName,
+    RankPlace,
+    check_place,
+    host_store,
+    join,
+    reach_store,
+    take_place,
+    under_torchrun,
+)
 from h3.parallel.ranks import RankError
 from h3.parallel.watchdog import first_cause
 from h3.parallel.world import World
 
 T = TypeVar("T")
 
-_LOOPBACK = "127.0.0.1"
 _EXIT = 10  # seconds for a finished rank to exit by itself
 
 
@@ -35,17 +39,11 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
     if check_place(RankPlace(0, gpus, 0, gpus), ulysses, device).type == "cpu" and device is None:
         raise InputError(f"--gpus {gpus} needs as many GPUs, and torch sees none. --device cpu runs the ranks there.")
 
-    listener = socket.create_server((_LOOPBACK, 0))
-    port = listener.getsockname()[1]
-    store = dist.TCPStore(_LOOPBACK, port, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach())
+    store, others = host_store(), RankProcesses()
     threads = max(1, torch.get_num_threads() // gpus)
     places = [RankPlace(rank, gpus, rank, gpus) for rank in range(gpus)]
-    start = multiprocessing.get_context("spawn").Process
-    others: list[BaseProcess] = [
-        start(target=_assist, args=(work, port, place, ulysses, device, threads), daemon=True) for place in places[1:]
-    ]
-    for process in others:
-        process.start()
+    for place in places[1:]:
+        others.start(place.rank, _assist, work, store.port, place, ulysses, device, threads)
     mourner = threading.Thread(target=_mourn, args=(others, store.clone()), daemon=True)
     mourner.start()
     torch.set_num_threads(threads)
@@ -56,9 +54,7 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
     except RankError as error:
         raise H3Error(first_cause(store, str(error))) from error
     finally:
-        for process in others:
-            process.join(grace)
-            process.kill()
+        others.stop(grace)
         mourner.join(_EXIT)  # a thread that is inside the store when Python exits aborts the process
 
 
@@ -79,22 +75,13 @@ def _run(joined: AbstractContextManager[World], work: Callable[[World], T]) -> T
 def _assist(
     work: Callable[[World], object], port: int, place: RankPlace, ulysses: int | None, device: DeviceName, threads: int
 ) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and rank 0 acts on it
     torch.set_num_threads(threads)
     with suppress(H3Error):
-        _run(take_place(dist.TCPStore(_LOOPBACK, port, timeout=PATIENCE), place, ulysses, device), work)
+        _run(take_place(reach_store(port), place, ulysses, device), work)
 
 
-def _mourn(others: list[BaseProcess], store: dist.Store) -> None:
+def _mourn(others: RankProcesses, store: dist.Store) -> None:
     """Tell the watchdogs of a death at once. They would otherwise wait out its silence."""
-    running: dict[object, tuple[int, BaseProcess]] = {
-        process.sentinel: (rank, process) for rank, process in enumerate(others, 1)
-    }
-    while running:
-        for sentinel in wait([process.sentinel for _, process in running.values()]):
-            rank, process = running.pop(sentinel)
-            process.join()
-            if status := process.exitcode:
-                how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-                with suppress(dist.DistError):
-                    first_cause(store, f"Rank {rank} {how}.")
+    for rank, how in others.deaths():
+        with suppress(dist.DistError):
+            first_cause(store, f"Rank {rank} {how}.")

@@ -4,10 +4,13 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
 import torch.distributed as dist
+
+OnAbort = Callable[[str], None] | None  # hears the cause, just before the process ends
 
 SILENCE = 120.0  # seconds without a heartbeat after which a rank counts as lost
 _FIRST_BEAT = 600.0  # seconds for a rank to start: importing torch from a cold network disk is slow
@@ -23,7 +26,8 @@ def first_cause(store: dist.Store, cause: str) -> str:
 class Watchdog:
     """Each rank beats a counter in the store, watches the next rank's, and looks for a posted cause of failure."""
 
-    def __init__(self, store: dist.Store, rank: int, size: int, silence: float) -> None:
+    def __init__(self, store: dist.Store, rank: int, size: int, silence: float, on_abort: OnAbort = None) -> None:
+        self._on_abort = on_abort
         self._store, self._rank, self._size, self._silence = store, rank, size, silence
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="h3-watchdog", daemon=True)
@@ -65,6 +69,8 @@ class Watchdog:
     def _abort(self, cause: str) -> NoReturn:
         with suppress(OSError, ValueError):
             print(f"error: rank {self._rank} stops: {cause}", file=sys.stderr, flush=True)
+        if self._on_abort:
+            self._on_abort(cause)
         with suppress(dist.DistError):
             self._acknowledge()
         os._exit(1)

@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from importlib import import_module
 from typing import Any
 
 import uvicorn
@@ -57,9 +58,7 @@ def run(options: ServeOptions) -> None:
             yield
 
     with _listen(options) as listener, closing(Service(options)) as service:
-        # Gradio reads these when it is imported. Its usual folder is shared with other apps, and it serves all of it.
-        os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-        os.environ["GRADIO_TEMP_DIR"] = str(options.cache / "gradio")
+        _import_gradio(options)
         from h3.serve.ui import mount_studio
 
         app = guarded(mount_studio(build_api(service, lifespan=lifespan), service), options)
@@ -72,6 +71,18 @@ def run(options: ServeOptions) -> None:
             server.run([listener])
     if causes:
         raise InputError(f"The workers cannot start: {causes[0]}")
+
+
+def _import_gradio(options: ServeOptions) -> None:
+    # Gradio reads these when it is imported. Its usual folder is shared with other apps, and it serves all of it.
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    os.environ["GRADIO_TEMP_DIR"] = str(options.cache / "gradio")
+    # It also builds an HTTP client, which the studio never uses, and which raises for a proxy that it cannot speak to.
+    proxies = {name: os.environ.pop(name) for name in list(os.environ) if name.lower().endswith("_proxy")}
+    try:
+        import_module("gradio")
+    finally:
+        os.environ.update(proxies)
 
 
 def _listen(options: ServeOptions) -> socket.socket:

@@ -1,11 +1,10 @@
 """The take that is being made. This is never stored: after a restart the take begins again."""
 
-import base64
 import time
 from dataclasses import dataclass, field, replace
 
 from h3.events import Progress
-from h3.serve.worker_group import Message
+from h3.serve.rank_messages import News, PreviewNews
 
 _SHARES = {"denoise": (0.05, 0.9), "decode": (0.9, 0.99)}  # of a take's progress; the other stages come before
 
@@ -21,12 +20,10 @@ class Live:
     preview_frames: int = 0
     previews: int = 0  # how many have come
 
-    def after(self, news: Message) -> "Live":
-        if news["say"] == "preview":
-            strip = base64.b64decode(news["jpeg"])
-            return replace(self, preview=strip, preview_frames=news["frames"], previews=self.previews + 1)
-        progress = Progress(news["stage"], news["done"], news["total"], news["elapsed"])
-        return replace(self, progress=progress, heard=time.monotonic())
+    def after(self, news: News) -> "Live":
+        if isinstance(news, PreviewNews):
+            return replace(self, preview=news.jpeg, preview_frames=news.frames, previews=self.previews + 1)
+        return replace(self, progress=news.progress, heard=time.monotonic())
 
     @property
     def share(self) -> float:

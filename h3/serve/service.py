@@ -139,7 +139,7 @@ class Service:
         request, settings = self.catalogue.request(fields | {"seed": secrets.randbits(31)}), self.catalogue.settings()
         if settings.expansion.model and not settings.expansion.url:
             answer = self.supervisor.expand(request, settings)
-            return Expansion(answer["prompt"], answer["source"], tuple(answer["warnings"]))
+            return Expansion(**answer.model_dump())
         inputs, expander = self.planner.decode(request), Expander(settings.expansion)
         try:
             return expander.expand(request.prompt, inputs, seed=request.seed or 0, monitor=Monitor())

@@ -8,22 +8,21 @@ from collections.abc import Callable, Set
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from h3.config.settings import Settings
 from h3.errors import Cancelled, H3Error, one_line
-from h3.record import request_json
 from h3.request import Request
 from h3.serve.catalogue import Catalogue
 from h3.serve.clips import KINDS, Clips
 from h3.serve.http_refusals import NotFound, Unavailable
 from h3.serve.job_queue import JobQueue
 from h3.serve.live import Live
+from h3.serve.rank_messages import Expanded, ExpandTask, Generated, GenerateTask, News, Started, StartTask
 from h3.serve.serve_options import MAX_TAKES, ServeOptions
 from h3.serve.store import Store
 from h3.serve.stored_job import StoredJob, Take
 from h3.serve.tasks import perform
-from h3.serve.worker_group import Message, RanksLost, WorkerGroup
+from h3.serve.worker_group import RanksLost, WorkerGroup
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class Supervisor:
         self._queue = JobQueue(store, catalogue, clips)
         self.health = Health(ready=False)
         self.live: Live | None = None
-        self._errands: queue.Queue[tuple[Message, Future[Message]]] = queue.Queue()
+        self._errands: queue.Queue[tuple[ExpandTask, Future[Expanded]]] = queue.Queue()
         self._stopping = threading.Event()
         self._decode_pace = 0.0  # seconds for each pixel
 
@@ -66,10 +65,10 @@ class Supervisor:
         self._stopping.set()
         self._thread.join()
 
-    def expand(self, request: Request, settings: Settings) -> Message:
+    def expand(self, request: Request, settings: Settings) -> Expanded:
         """For a language model that needs the GPUs. It goes ahead of the queue, after the job in hand."""
-        answer: Future[Message] = Future()
-        self._errands.put((_task("expand", request, settings), answer))
+        answer: Future[Expanded] = Future()
+        self._errands.put((ExpandTask(request=request, settings=settings), answer))
         while not self._stopping.is_set():
             try:
                 return answer.result(timeout=0.5)
@@ -111,12 +110,11 @@ class Supervisor:
                 ranks.stop()
 
     def _bring_up(self, ranks: WorkerGroup) -> None:
-        options, settings = self._options, self._catalogue.settings().model_dump(mode="json")
-        ranks.start(_START_SECONDS, self._check_stop)
-        start = {"do": "start", "model": options.model, "device": options.device, "settings": settings}
-        first = perform(ranks, start, stall=_START_SECONDS, wanted=self._check_stop, on_news=_ignore)[0]
-        machine = first["card"] if ranks.size == 1 else f"{ranks.size} × {first['card']}"
-        self.health = Health(True, machine, first["memory"])
+        ranks.start()
+        start = StartTask(model=self._options.model, device=self._options.device, settings=self._catalogue.settings())
+        first: Started = perform(ranks, start, stall=_START_SECONDS, wanted=self._check_stop, on_news=_ignore)[0]
+        machine = first.card if ranks.size == 1 else f"{ranks.size} × {first.card}"
+        self.health = Health(True, machine, first.memory)
         log.info("The workers are ready: %s", machine)
 
     def _work(self, ranks: WorkerGroup) -> None:
@@ -197,7 +195,7 @@ class Supervisor:
             now = self._store.find(job.id)
             return self._check_stop() and now is not None and now.wants(take)
 
-        def on_news(news: Message) -> None:
+        def on_news(news: News) -> None:
             self.live = self.live and self.live.after(news)
 
         self.live = Live(job.id, take, self._decode_pace * pixels)  # from here on, `discard` keeps off its files
@@ -205,12 +203,12 @@ class Supervisor:
             raise Cancelled
         seed = order.request["seed"] + take
         request = self._catalogue.request(order.request | {"seed": seed})
-        task = _task("generate", request, self._catalogue.settings_of(order))
-        task["files"] = {kind: str(self._clips.file(job.id, take, kind)) for kind in KINDS}
-        results = perform(ranks, task, stall=self._options.stall_seconds, wanted=wanted, on_news=on_news)
-        timings, peak = results[0]["timings"], max(result["peak_bytes"] or 0 for result in results)
+        files, stall = {kind: self._clips.file(job.id, take, kind) for kind in KINDS}, self._options.stall_seconds
+        task = GenerateTask(request=request, settings=self._catalogue.settings_of(order), files=files)
+        results: list[Generated] = perform(ranks, task, stall=stall, wanted=wanted, on_news=on_news)
+        timings, peak = results[0].timings, max(result.peak_bytes or 0 for result in results)
         self._decode_pace = timings["decode"] / pixels
-        seconds, warnings = time.monotonic() - began, results[0]["warnings"]
+        seconds, warnings = time.monotonic() - began, results[0].warnings
         return Take(seed, seconds, timings, peak or None, self.health.machine, warnings, take, time.time())
 
     def _check_stop(self) -> bool:
@@ -219,9 +217,5 @@ class Supervisor:
         return True
 
 
-def _task(do: str, request: Request, settings: Settings) -> dict[str, Any]:
-    return {"do": do, "request": request_json(request), "settings": settings.model_dump(mode="json")}
-
-
-def _ignore(news: Message) -> None:
+def _ignore(news: News) -> None:
     """Starting and expanding have no progress to show."""

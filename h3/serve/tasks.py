@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 from h3.errors import Cancelled, H3Error
-from h3.serve.worker_group import Message, RanksLost, WorkerGroup
+from h3.events import Progress
+from h3.serve.rank_messages import Answer, Broken, CancelTask, Meeting, News, PreviewNews, ProgressNews, Refused, Task
+from h3.serve.worker_group import RanksLost, WorkerGroup
 
 _SLOW_STEP = 10  # a step may take this many times the slowest before it ...
 _LEAST_PATIENCE = 120  # ... or this many seconds, which leaves room for a kernel to compile
@@ -21,10 +24,10 @@ class Patience:
     def __post_init__(self) -> None:
         self._heard, self._slowest, self._limit, self._stage = monotonic(), 0.0, self.stall, "start"
 
-    def hear(self, progress: Message) -> None:
-        now, self._stage = monotonic(), progress["stage"]
+    def hear(self, progress: Progress) -> None:
+        now, self._stage = monotonic(), progress.stage
         self._limit = self.stall
-        if self._stage == "denoise" and progress["done"]:
+        if self._stage == "denoise" and progress.done:
             self._slowest = max(self._slowest, now - self._heard)
             self._limit = max(min(self.stall, _LEAST_PATIENCE), _SLOW_STEP * self._slowest)
         self._heard = now
@@ -35,34 +38,37 @@ class Patience:
 
 
 def perform(
-    ranks: WorkerGroup, task: Message, *, stall: float, wanted: Callable[[], bool], on_news: Callable[[Message], None]
-) -> list[Message]:
-    """Each rank's result, in rank order. Raises RanksLost, or an H3Error after which the group can go on."""
+    ranks: WorkerGroup, task: Task, *, stall: float, wanted: Callable[[], bool], on_news: Callable[[News], None]
+) -> list[Any]:
+    """Each rank's Answer, in rank order. Raises RanksLost, or an H3Error after which the group can go on."""
     ranks.send(task)
     patience, cancelled = Patience(stall), False
-    results: dict[int, Message] = {}
+    results: dict[int, Answer] = {}
     while len(results) < ranks.size:
         if not wanted() and not cancelled:
-            ranks.send({"do": "cancel"})
+            ranks.send(CancelTask())
             cancelled = True
         if (received := ranks.receive()) is None:
             patience.check()
             continue
         rank, message = received
-        match message["say"]:
-            case "broken":
-                deadline = monotonic() + _ECHO_SECONDS
+        match message:
+            case Broken():
+                deadline, explained = monotonic() + _ECHO_SECONDS, {rank}
                 while monotonic() < deadline:
-                    ranks.receive()
-                raise RanksLost(message["error"])
-            case "done" | "refused":
+                    if (echo := ranks.receive(explained)) and isinstance(echo[1], Broken):
+                        explained.add(echo[0])
+                raise RanksLost(message.error)
+            case Answer():
                 results[rank] = message
-            case "progress":
-                patience.hear(message)
+            case Meeting():
+                ranks.send(message)
+            case ProgressNews():
+                patience.hear(message.progress)
                 on_news(message)
-            case _:
+            case PreviewNews():
                 on_news(message)
     for result in results.values():
-        if result["say"] == "refused":
-            raise (Cancelled if result["cancelled"] else H3Error)(result["error"])
+        if isinstance(result, Refused):
+            raise (Cancelled if result.cancelled else H3Error)(result.error)
     return [results[rank] for rank in range(ranks.size)]

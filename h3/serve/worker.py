@@ -1,77 +1,49 @@
-"""One rank of the server's group: `torchrun -m h3.serve.worker SOCKET`. Messages are JSON, one to a line.
+"""One rank of the server's group. It takes tasks until the server kills it, or goes."""
 
-In:  start, generate, expand, cancel.  Out: hello, progress and preview (rank 0), then one of done, refused or broken.
-"""
-
-import base64
-import json
 import logging
 import os
-import queue
 import re
-import socket
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from h3.config.settings import Settings
 from h3.errors import Cancelled, DecodeError, H3Error, one_line
 from h3.events import Monitor, Progress
 from h3.request import Request
+from h3.serve.rank_messages import (
+    Answer,
+    Broken,
+    Expanded,
+    ExpandTask,
+    Generated,
+    GenerateTask,
+    Meeting,
+    PreviewNews,
+    ProgressNews,
+    Refused,
+    Started,
+    StartTask,
+)
+from h3.serve.worker_link import Link
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from h3.parallel import World
     from h3.pipeline import Pipeline
     from h3.stages.preview import Preview
 
-log = logging.getLogger("h3.serve.worker")
-
-Message = dict[str, Any]
+log = logging.getLogger(__name__)
 
 _PREVIEW_EVERY = 0.5  # seconds at least
 _POSTER_SIDE = 480
-
-
-class Link:
-    """The socket to the server, and the cancel flag of the task in hand."""
-
-    def __init__(self, address: str) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.connect(address)
-        self._sending = threading.Lock()  # a download reports from its own threads
-        self._tasks: queue.Queue[Message] = queue.Queue()
-        self._cancel = threading.Event()
-        self.send(rank=int(os.environ["RANK"]), pid=os.getpid())
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def send(self, **message: Any) -> None:
-        with self._sending, suppress(OSError):
-            self._socket.sendall(json.dumps(message).encode() + b"\n")
-
-    def next_task(self) -> Message:
-        return self._tasks.get()
-
-    def is_set(self) -> bool:
-        return self._cancel.is_set()
-
-    def _listen(self) -> None:
-        with suppress(OSError, ValueError):
-            for line in self._socket.makefile("rb"):
-                message = json.loads(line)
-                if message["do"] == "cancel":
-                    self._cancel.set()
-                else:
-                    self._cancel.clear()  # one that came too late for the task before
-                    self._tasks.put(message)
-        os._exit(1)  # the server has gone, and nothing else would free this GPU
 
 
 class Worker:
@@ -83,20 +55,18 @@ class Worker:
 
     def run(self) -> None:
         while True:
-            task = self._link.next_task()
-            request, self._pipeline.settings = Request(**task["request"]), Settings(**task["settings"])
+            task: GenerateTask | ExpandTask = self._link.next_task()
+            request, self._pipeline.settings = task.request, task.settings
             try:
-                made = self._expand(request) if task["do"] == "expand" else self._generate(request, task["files"])
+                answer = self._expand(request) if isinstance(task, ExpandTask) else self._generate(request, task.files)
             except H3Error as error:
                 # Every rank has raised this one. Only a failed decode may leave the GPU unusable.
                 if isinstance(error, DecodeError):
                     raise
-                answer = {"say": "refused", "error": str(error), "cancelled": isinstance(error, Cancelled)}
-            else:
-                answer = {"say": "done", **made}
-            self._encoder.submit(self._link.send, **answer).result()  # behind this task's last preview
+                answer = Refused(error=str(error), cancelled=isinstance(error, Cancelled))
+            self._encoder.submit(self._link.send, answer).result()  # behind this task's last preview
 
-    def _generate(self, request: Request, files: dict[str, str]) -> Message:
+    def _generate(self, request: Request, files: dict[str, Path]) -> Answer:
         import torch
 
         device = self._pipeline.models.device
@@ -118,18 +88,19 @@ class Worker:
             poster.thumbnail((_POSTER_SIDE, _POSTER_SIDE))
             poster.save(files["thumbnail"], quality=85)
         peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None
-        return {"timings": clip.timings, "warnings": clip.warnings, "peak_bytes": peak}
+        return Generated(timings=clip.timings, warnings=list(clip.warnings), peak_bytes=peak)
 
-    def _expand(self, request: Request) -> Message:
+    def _expand(self, request: Request) -> Answer:
         from h3.expansion import Expander
         from h3.inputs import prepare_inputs
 
         if not self._leads:
-            return {}
+            return Answer()
         inputs = prepare_inputs(request, self._pipeline.models.configs.geometry)
         expander, monitor = Expander(self._pipeline.settings.expansion), Monitor(self._report, self._link)
         try:
-            return asdict(expander.expand(request.prompt, inputs, seed=request.seed or 0, monitor=monitor))
+            made = expander.expand(request.prompt, inputs, seed=request.seed or 0, monitor=monitor)
+            return Expanded(prompt=made.prompt, source=made.source, warnings=made.warnings)
         finally:
             expander.release()
 
@@ -149,13 +120,13 @@ class Worker:
             log.warning("No live preview for this clip: %s", one_line(error))
 
     def _report(self, progress: Progress) -> None:
-        self._link.send(say="progress", **asdict(progress))
+        self._link.send(ProgressNews(progress=progress))
 
     def _show(self, step: int, latents: "Tensor") -> None:
         from h3.stages.preview import film_strip
 
         def send(frames: np.ndarray) -> None:
-            self._link.send(say="preview", frames=len(frames), jpeg=base64.b64encode(film_strip(frames)).decode())
+            self._link.send(PreviewNews(jpeg=film_strip(frames), frames=len(frames)))
 
         if self._preview and time.monotonic() - self._previewed >= _PREVIEW_EVERY:
             self._encoder.submit(send, self._preview.frames(latents))
@@ -172,43 +143,33 @@ def explain(error: Exception) -> str:
     return one_line(error) if isinstance(error, H3Error) else f"{type(error).__name__}: {one_line(error)}"
 
 
-def _loopback_store() -> object:
-    """Left to itself, torch listens for ranks on every interface. `join` shares the store that is on its port."""
-    from torch.distributed import TCPStore
-
-    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    listener = socket.create_server((host, port))
-    return TCPStore(
-        host, port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener.detach()
-    )
-
-
-def main(address: str) -> None:
-    link = Link(address)  # before the slow imports, so that a rank never outlives the server
+def run_rank(rank: int, ranks: int, incoming: Connection, outgoing: Connection) -> None:
+    link = Link(incoming, outgoing)  # before the slow imports, so that a rank never outlives the server
+    if hasattr(os, "setsid"):  # a signal to the server's process group must not look like a rank's failure
+        os.setsid()
+    os.environ.pop("H3_API_KEY", None)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("h3").setLevel(logging.INFO if os.environ["RANK"] == "0" else logging.ERROR)
-    start = link.next_task()
-
-    import torch
-
-    _store = _loopback_store() if os.environ["RANK"] == "0" else None  # lives as long as this process
-
-    from h3.parallel import join
-    from h3.pipeline import Pipeline
+    logging.getLogger("h3").setLevel(logging.ERROR if rank else logging.INFO)
+    start: StartTask = link.next_task()
 
     def give_up(error: Exception) -> None:
         """Say why, and wait to be killed: a rank that left now would look like the cause of the others' failure."""
-        log.error("Rank %s failed", os.environ["RANK"], exc_info=not isinstance(error, H3Error))
-        link.send(say="broken", error=explain(error))
+        log.error("Rank %s failed", rank, exc_info=not isinstance(error, H3Error))
+        link.send(Broken(error=explain(error)))
         threading.Event().wait()
 
     try:
-        with join(device=start["device"]) as world:
+        import torch
+
+        from h3.pipeline import Pipeline
+
+        with _join(rank, ranks, start.device, link) as world:
             try:
-                pipeline = Pipeline.from_pretrained(start["model"], Settings(**start["settings"]), world=world)
+                pipeline = Pipeline.from_pretrained(start.model, start.settings, world=world)
                 device = pipeline.models.device
                 gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
-                link.send(say="done", card=gpu.name if gpu else "CPU", memory=gpu.total_memory if gpu else None)
+                link.send(Started(card=gpu.name if gpu else "CPU", memory=gpu.total_memory if gpu else None))
                 Worker(pipeline, link).run()
             except Exception as error:
                 give_up(error)
@@ -216,5 +177,23 @@ def main(address: str) -> None:
         give_up(error)
 
 
-if __name__ == "__main__":
-    main(sys.argv[1])
+def _join(rank: int, ranks: int, device: str | None, link: Link) -> AbstractContextManager["World"]:
+    import torch
+
+    from h3.parallel.joining import RankPlace, alone, host_store, reach_store, take_place
+
+    if ranks == 1:
+        return alone(None, device)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
+    if rank == 0:
+        store = host_store()
+        link.send(Meeting(port=store.port))
+    meeting: Meeting = link.next_task()
+    return take_place(
+        reach_store(meeting.port) if rank else store,
+        RankPlace(rank, ranks, rank, ranks),
+        None,
+        device,
+        on_abort=lambda cause: link.send(Broken(error=cause)),
+    )

@@ -1,12 +1,15 @@
 import wave
+from functools import partial
 
 import pytest
 from starlette.testclient import TestClient
 
 from h3.media import Mp4Writer
+from h3.serve import worker_group
 from h3.serve.app import build_api, guarded
 from h3.serve.serve_options import ServeOptions
 from h3.serve.service import Service
+from tests.serve.scripted_rank import run_rank
 from tests.support.samples import frames, picture, stereo
 
 
@@ -22,6 +25,12 @@ def media(tmp_path_factory):
         file.writeframes((stereo(70_000).T * 32767).astype("<i2").tobytes())
     (folder / "notes.png").write_text("These are not pixels.")
     return folder
+
+
+@pytest.fixture
+def scripted(tmp_path, monkeypatch):
+    """Services start a scripted rank in place of a real one."""
+    monkeypatch.setattr(worker_group, "run_rank", partial(run_rank, tmp_path))
 
 
 @pytest.fixture

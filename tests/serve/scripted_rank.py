@@ -1,34 +1,43 @@
-"""Stands in for torchrun and its one rank, without torch. The prompt says how it behaves."""
+"""Stands in for a rank, without torch. The prompt says how it behaves."""
 
 import os
 import signal
-import sys
 import time
-from pathlib import Path
 
-from h3.serve.worker import Link, explain
+from h3.events import Progress
+from h3.serve.rank_messages import Broken, Expanded, ExpandTask, Generated, ProgressNews, Refused, Started
+from h3.serve.worker import explain
+from h3.serve.worker_link import Link
 
-os.environ["RANK"] = "0"
-link = Link(sys.argv[1])
-link.next_task()
-if Path(sys.argv[2]).exists():
-    link.send(say="broken", error="The card has fallen off the bus.")
-    time.sleep(60)
-link.send(say="done", card="Stub", memory=None)
-while True:
-    task = link.next_task()
-    if task["do"] == "expand":
-        link.send(say="done", prompt=task["request"]["prompt"].upper(), source="model", warnings=[])
-        continue
-    link.send(say="progress", stage="denoise", done=0, total=2, elapsed=0)
-    match task["request"]["prompt"]:
-        case "freeze":
-            os.kill(os.getpid(), signal.SIGSTOP)
-        case "die":
-            os.kill(os.getpid(), signal.SIGKILL)
-        case "exhaust":
-            link.send(say="broken", error=explain(RuntimeError("CUDA out of memory. Tried to allocate 2 GiB.")))
-        case "refuse":
-            link.send(say="refused", error="Step 1 gave NaN.", cancelled=False)
-        case _:
-            link.send(say="done", timings={"denoise": 1, "decode": 1}, warnings=[], peak_bytes=2**20)
+
+def run_rank(folder, rank, ranks, incoming, outgoing):
+    """While `folder` has a file "broken" it fails to start, and while it has "hold" no take ends."""
+    link = Link(incoming, outgoing)
+    link.next_task()
+    if (folder / "broken").exists():
+        link.send(Broken(error="The card has fallen off the bus."))
+        time.sleep(60)
+    link.send(Started(card="Stub", memory=None))
+    while True:
+        task = link.next_task()
+        if isinstance(task, ExpandTask):
+            link.send(Expanded(prompt=task.request.prompt.upper(), source="model", warnings=[]))
+            continue
+        link.send(ProgressNews(progress=Progress("denoise", 0, 2, 0)))
+        while (folder / "hold").exists() and not link.is_set():
+            time.sleep(0.01)
+        match task.request.prompt:
+            case _ if link.is_set():
+                link.send(Refused(error="Cancelled.", cancelled=True))
+            case "freeze":
+                os.kill(os.getpid(), signal.SIGSTOP)
+            case "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "exhaust":
+                link.send(Broken(error=explain(RuntimeError("CUDA out of memory. Tried to allocate 2 GiB."))))
+            case "refuse":
+                link.send(Refused(error="Step 1 gave NaN."))
+            case _:
+                task.files["video"].parent.mkdir(exist_ok=True)
+                task.files["video"].write_text(task.settings.model_dump_json())
+                link.send(Generated(timings={"denoise": 1, "decode": 1}, warnings=[], peak_bytes=2**20))

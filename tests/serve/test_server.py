@@ -19,6 +19,7 @@ from h3.bench.serve_soak import soak
 from h3.media import read_clip
 from h3.record import Record
 from tests.serve.support import refusal, write_lora
+from tests.serve.tls_proxy import tls_proxy
 
 KEY = "open-sesame"
 SHORT = {"prompt": "A red circle", "seconds": 0.9, "short_edge": 64, "steps": 2, "seed": 1}
@@ -146,7 +147,29 @@ def test_only_loopback_is_listened_on_and_the_server_has_no_torch(server):
     connections = [connection for process in server.family() for connection in process.net_connections()]
     assert {connection.laddr.ip for connection in connections if connection.status == "LISTEN"} == {"127.0.0.1"}
     loaded = [any("libtorch" in part.path for part in process.memory_maps()) for process in server.family()]
-    assert loaded == [False, True, True, True]
+    assert loaded == [process in server.ranks() for process in server.family()]
+    assert sum(loaded) == 2
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, for a certificate")
+@pytest.mark.parametrize("keeps_host", [True, False])
+def test_signing_in_behind_a_tls_proxy(server, tmp_path, keeps_host):
+    link = f"/v1/videos/{(job_id := submit(server, SHORT))}/content"
+    clip = content(server, job_id)
+    with (
+        tls_proxy(server.port, tmp_path, keeps_host=keeps_host) as (url, trust),
+        httpx.Client(base_url=url, verify=trust, trust_env=False, follow_redirects=True) as browser,
+    ):
+        browser.headers.update({"Accept": "text/html", "Origin": url})
+        page = browser.get(link)
+        assert str(page.url).startswith(f"{url}/login?")
+        signed_in = browser.post(page.url, data={"password": KEY})
+        assert (signed_in.url, signed_in.content) == (url + link, clip)
+        assert [cookie.secure for cookie in browser.cookies.jar] == [True]
+        assert browser.get(f"/v1/videos/{job_id}").json()["url"] == url + link
+        assert browser.get("/config").json()["root"] == url  # where the page sends its calls
+        assert browser.post("/logout").url == f"{url}/login"
+        assert browser.get(link).url == page.url
 
 
 def test_a_lora_changes_its_own_job_only(server):

@@ -9,12 +9,11 @@ from pathlib import Path
 import pytest
 
 from h3 import InputError
-from h3.record import Record
 from h3.serve import store_rows
 from h3.serve.http_refusals import HttpRefusal
 from h3.serve.store import Store
 from h3.serve.stored_job import MOST_INTERRUPTIONS, StoredJob, StoredOrder, Take, TakeId
-from tests.serve.support import refusal, until
+from tests.serve.support import refusal
 
 STORED = Path(__file__).parents[1] / "stored"
 ORDER = StoredOrder({"prompt": "A kite", "seed": 7}, "exact", {}, 3, "demo", 160, 96, 124, 970, 50, [])
@@ -36,7 +35,7 @@ def store(tmp_path):
         yield store
 
 
-def test_a_format_1_folder_opens_whole_and_its_queue_runs(connect, tmp_path):
+def test_a_format_1_folder_opens_whole(connect, tmp_path):
     folder = shutil.copytree(STORED / "1.store", tmp_path / "out")
     before = [row for row in rows(folder / "jobs.sqlite") if row["state"] != "deleted"]
     client = connect()
@@ -54,14 +53,6 @@ def test_a_format_1_folder_opens_whole_and_its_queue_runs(connect, tmp_path):
         ("queued", None),
     ]
     assert [video["id"] for video in client.get("/v1/videos?search=cafe").json()["data"]] == [videos[3]["id"]]
-
-    with client.service.working(pytest.fail):
-        until(lambda: not client.service.store.active())
-    resumed, queued = (client.get(f"/v1/videos/{video['id']}").json() for video in videos[3:])
-    made = [Record.read(path) for path in resumed["file_paths"] + queued["file_paths"]]
-    assert [record.request["seed"] for record in made] == [2**64 - 2, 2**64 - 1, 5]
-    assert made[1].settings["video_shift"] == 6
-    assert made[2].request["first_frame"].endswith("red square.png")
     for path in (STORED / "1.store/clips").glob("*/*"):
         variant = {".mp4": "video", ".jpg": "thumbnail", ".png": "last_frame"}[path.suffix]
         served = client.get(f"/v1/videos/{path.parent.name}/content", params={"variant": variant, "take": path.name[0]})

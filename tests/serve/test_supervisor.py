@@ -1,22 +1,20 @@
 """The supervisor against a scripted rank. test_server.py kills real ones."""
 
-import sys
+import multiprocessing
 
-import psutil
 import pytest
 
-from h3.serve import tasks, worker_group
+from h3.events import Progress
+from h3.serve import tasks
 from h3.serve.worker_group import RanksLost
 from tests.serve.support import until
 
+pytestmark = pytest.mark.usefixtures("scripted")
 
-@pytest.fixture(autouse=True)
-def broken_card(tmp_path, monkeypatch):
-    """While this file exists, the rank fails to start."""
-    flag = tmp_path / "broken"
-    command = [sys.executable, "-m", "tests.serve.scripted_rank"]
-    monkeypatch.setattr(worker_group, "_command", lambda size, address, folder: [*command, address, str(flag)])
-    return flag
+
+@pytest.fixture
+def broken_card(tmp_path):
+    return tmp_path / "broken"
 
 
 def run(service, *prompts):
@@ -26,15 +24,15 @@ def run(service, *prompts):
 
 
 def test_each_failure_costs_one_job_and_names_its_cause(open_service):
-    service, before = open_service(stall_seconds=2), set(psutil.Process().children())
+    service, before = open_service(stall_seconds=2), set(multiprocessing.active_children())
     with service.working(pytest.fail):
         jobs = run(service, "freeze", "fine", "die", "exhaust", "refuse", "fine")
     assert [job.state for job in jobs] == ["failed", "completed", "failed", "failed", "failed", "completed"]
     assert jobs[0].error == "The workers hung: no progress in the denoise stage for 2 s."
-    assert jobs[2].error.startswith("Worker 0 died")
+    assert jobs[2].error == "Worker 0 died: it was killed by SIGKILL, which Linux sends when memory runs out."
     assert jobs[3].error.startswith("Out of memory. Try a shorter clip")
     assert jobs[4].error == "Step 1 gave NaN."
-    assert set(psutil.Process().children()) <= before
+    assert set(multiprocessing.active_children()) <= before
 
 
 def test_the_queue_waits_while_the_workers_cannot_restart(open_service, broken_card):
@@ -78,7 +76,7 @@ def test_patience_follows_the_length_of_a_step(monkeypatch, step, limit):
     monkeypatch.setattr(tasks, "monotonic", lambda: now)
     patience = tasks.Patience(600)
     now = step
-    patience.hear({"stage": "denoise", "done": 1})
+    patience.hear(Progress("denoise", 1, 50, step))
     now += limit - 1
     patience.check()
     now += 2
