@@ -1,20 +1,16 @@
 """The local file that a job's path, or a request body's address, stands for."""
 
-import base64
 import hashlib
 import os
 import re
-from http.client import HTTPException
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
-from urllib.request import Request, url2pathname, urlopen
 
 from h3.core.paths import typed_path
-from h3.errors import InputError, one_line
+from h3.core.uris import UriContent, resolve_uri
+from h3.errors import InputError
 from h3.media.output import replacing
 
 MAX_DOWNLOAD = 2 * 2**30  # bytes
-_TIMEOUT = 30  # seconds of silence
 
 
 def beside(folder: Path, written: object) -> object:
@@ -39,39 +35,16 @@ def lora_beside(folder: Path, lora: object) -> object:
 
 def resolve(uri: str, *, folder: Path, cache: Path) -> Path:
     """Paths start from `folder`. What is downloaded or decoded is kept in `cache`, so that a rerun finds it."""
-    scheme = found[1].lower() if (found := re.match(r"([\w+.-]{2,})://|data:", uri, re.IGNORECASE)) and found[1] else ""
-    try:
-        if not found:
-            return Path(str(beside(folder, uri)))
-        if scheme == "file":
-            return folder / url2pathname(uri[len("file://") :].removeprefix("localhost"))
-        if scheme not in ("", "base64", "http", "https"):
-            raise InputError(f"{scheme} addresses cannot be read. Give a path, or a file, http(s) or data address.")
-        remote = scheme.startswith("http")
-        name = re.sub(r"[^\w.-]+", "_", unquote(urlsplit(uri).path).rpartition("/")[2])[-40:] if remote else ""
-        path = cache / hashlib.sha256(uri.encode()).hexdigest()[:16] / (name.lstrip(".") or "media")
-        if not path.exists():
-            with replacing(path) as partial:
-                (_download if remote else _decode)(uri, partial)
+
+    def keep(content: UriContent) -> Path:
+        name = re.sub(r"[^\w.-]+", "_", content.name)[-40:].lstrip(".") or "media"
+        path = cache / hashlib.sha256(uri.encode(errors="replace")).hexdigest()[:16] / name
+        try:
+            if not path.exists():
+                with replacing(path) as partial, partial.open("wb") as file:
+                    file.writelines(content.chunks)
+        except OSError as error:
+            raise InputError(f"Cannot keep a download in {cache}: {error.strerror}.") from None
         return path
-    except InputError:
-        raise
-    except (OSError, HTTPException, ValueError) as error:
-        raise InputError(f"{uri.partition('?')[0]!r:.120} cannot be read: {one_line(error)}") from None
 
-
-def _download(uri: str, target: Path) -> None:
-    request = Request(quote(uri, safe="%/:?#[]@!$&'()*+,;="), headers={"User-Agent": "h3"})
-    with urlopen(request, timeout=_TIMEOUT) as reply, target.open("wb") as file:
-        stated = int(reply.headers.get("Content-Length", 0))
-        while max(stated, file.tell()) <= MAX_DOWNLOAD and (chunk := reply.read(2**20)):
-            file.write(chunk)
-        if max(stated, file.tell()) > MAX_DOWNLOAD:
-            raise ValueError(f"it is over the limit of {MAX_DOWNLOAD >> 30} GiB.")
-        if file.tell() < stated:
-            raise ValueError("the download was cut off.")
-
-
-def _decode(uri: str, target: Path) -> None:
-    encoded = re.sub(r"^(data:[^,]*,|base64://)|\s", "", uri, flags=re.IGNORECASE)
-    target.write_bytes(base64.b64decode(encoded, altchars=b"-_", validate=True))
+    return resolve_uri(uri, local=lambda path: Path(str(beside(folder, path))), keep=keep, max_bytes=MAX_DOWNLOAD)

@@ -37,7 +37,7 @@ class Plan:
 
 class PlanCache:
     def __init__(self, catalogue: Catalogue, options: ServeOptions) -> None:
-        self._catalogue, self._options, self.folder = catalogue, options, options.outputs / "cache" / "inputs"
+        self._catalogue, self._options, self.folder = catalogue, options, options.cache / "inputs"
         # As if idle, because the memory that the ranks hold is there for the next job.
         self._machine = Machine.detect(options.device, gpus=options.gpus, idle=True)
         self._known: OrderedDict[str, tuple[Inputs, bool]] = OrderedDict()  # and whether they were written

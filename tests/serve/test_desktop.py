@@ -3,6 +3,8 @@
 import os
 import shutil
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,8 @@ def test_the_last_releases_queue_runs_without_posix_and_beside_a_proxy(tmp_path,
     shutil.copytree(STORED, tmp_path / "outputs")
     without_posix = Path(__file__).with_name("without_posix").resolve(strict=True)
     monkeypatch.setenv("PYTHONPATH", str(without_posix), prepend=os.pathsep)
+    probe = "import socket; __name__ = 'h3.probe'; assert not hasattr(socket, 'AF_UNIX'); import fcntl"
+    assert b"No module named 'fcntl'" in subprocess.run([sys.executable, "-c", probe], capture_output=True).stderr
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.getsockname()[1]}")
         monkeypatch.setenv("https_proxy", f"socks://127.0.0.1:{proxy.getsockname()[1]}")  # as GNOME writes it

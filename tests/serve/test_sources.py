@@ -1,5 +1,7 @@
 import base64
+import hashlib
 import os
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 from h3 import InputError
 from h3.serve.uploads import UNUSED_SECONDS, Uploads
-from tests.serve.support import data_uri
+from tests.serve.support import data_uri, finish
 
 
 @pytest.fixture
@@ -94,6 +96,33 @@ def test_only_listed_hosts_are_fetched_even_after_a_redirect(open_service, site,
             resolve(f"http://{listed.host}/{path}")
 
 
+def test_a_url_is_fetched_through_a_socks_proxy_and_a_bad_proxy_is_one_line(open_service, site, media, monkeypatch):
+    def answer_once():
+        """Speaks SOCKS 5, and then plays the site itself."""
+        with proxy.accept()[0] as client:
+            for reply in (b"\5\0", b"\5\0\0\1" + bytes(6), b"HTTP/1.0 200 OK\r\n\r\n" + picture):
+                client.recv(4096)
+                client.sendall(reply)
+        with proxy.accept()[0] as client:
+            client.recv(4096)
+            client.sendall(b"This is no proxy.")
+
+    listed, picture = site(), (media / "wide.png").read_bytes()
+    resolve = open_service(fetch_hosts=(listed.host,)).sources.resolve
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        threading.Thread(target=answer_once, daemon=True).start()
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.getsockname()[1]}")
+        assert resolve(f"http://{listed.host}/a.png").read_bytes() == picture
+        for scheme, cause in (("socks5", "cannot be read"), ("socks", "Unknown scheme for proxy")):
+            monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{proxy.getsockname()[1]}")
+            with pytest.raises(InputError, match=cause) as refused:
+                resolve(f"http://me:secret@{listed.host}/a.png?signature=secret")
+            assert "secret" not in str(refused.value)
+    assert listed.hits == 0
+
+
 def test_any_file_name_stays_in_its_folder(media, tmp_path):
     uploads, content = Uploads(tmp_path, 2**20), (media / "wide.png").read_bytes()
 
@@ -113,3 +142,26 @@ def test_only_old_uploads_that_no_job_uses_are_swept(open_service, media):
         os.utime(path.parent, (0, path.stat().st_mtime - UNUSED_SECONDS - 1))
     service.submit({"prompt": "A kite", "references": [service.uploads.uri(used)]}, None)
     assert [path.exists() for path in (used, old, fresh)] == [True, False, True]
+
+
+def test_the_users_own_files_in_the_output_folder_stay(open_service, tmp_path):
+    hashed = hashlib.md5(b"named by another program").hexdigest()
+    names = (
+        "uploads/holiday/a.png",
+        f"uploads/{hashed}/a.png",
+        "cache/inputs/a.png",
+        "cache/gradio/a",
+        "clips/a/0.mp4",
+    )
+    for path in (own := [tmp_path / "out" / name for name in names]):
+        path.parent.mkdir(parents=True)
+        path.write_text("Mine.")
+        os.utime(path.parent, (0, 0))
+    service = open_service()
+    (job,) = service.submit({"prompt": "A kite"}, None)
+    finish(service, job.id, 0)
+    own.append(service.clips.file(job.id, 0).with_name("0-graded.mp4"))
+    own[-1].write_text("Mine.")
+    service.delete(job.id)
+    assert list(own[-1].parent.iterdir()) == [own[-1]]
+    assert [path.read_text() for path in own] == ["Mine."] * 6

@@ -82,3 +82,28 @@ def test_patience_follows_the_length_of_a_step(monkeypatch, step, limit):
     now += 2
     with pytest.raises(RanksLost, match="hung"):
         patience.check()
+
+
+def test_a_running_take_is_stopped_alone_and_a_cancel_is_undone(open_service, tmp_path):
+    def making(take):
+        until(lambda: (live := service.supervisor.live) and live.take == take and live.progress)
+
+    service, hold = open_service(), tmp_path / "hold"
+    (job,) = service.submit({"prompt": "fine"}, None, takes=4)
+    hold.touch()
+    with service.working(pytest.fail):
+        making(0)
+        service.delete(job.id, 0)
+        making(1)
+        service.cancel(job.id, 1)
+        making(2)
+        service.cancel(job.id)
+        until(lambda: not service.supervisor.live)
+        service.requeue(job.id)
+        hold.unlink()
+        until(lambda: service.store.get(job.id).state == "completed")
+        assert [take.number for take in service.store.get(job.id).done] == [2, 3]
+        service.requeue(job.id, 1)
+        until(lambda: service.store.get(job.id).state == "completed")
+    assert [take.seed - job.order.request["seed"] for take in service.store.get(job.id).done] == [1, 2, 3]
+    assert sorted(path.name for path in (service.clips.folder / job.id).iterdir()) == ["1.mp4", "2.mp4", "3.mp4"]
