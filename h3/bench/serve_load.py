@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from h3.bench.serve_process import Server
+from h3.bench.serve_search import CLIPS, search_times
 from h3.bench.serve_soak import soak
 
 _RANKS, _CLIENTS, _JOBS_EACH = 2, 20, 10
@@ -16,6 +17,7 @@ def run() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), "--gpus", str(_RANKS)) as server:
         server.ready()
         result = soak(server, _CLIENTS, _JOBS_EACH)
+        searches = search_times(Path(folder))
     percentiles = statistics.quantiles(result.latencies, n=100)
     memory = result.memory
     return {
@@ -31,4 +33,5 @@ def run() -> dict[str, Any]:
             "p99": 1000 * percentiles[98],
         },
         "resident_mib": {f"after {count} jobs": memory[count - 1] for count in range(50, len(memory) + 1, 50)},
+        f"store_ms_with_{CLIPS}_clips": searches,
     }

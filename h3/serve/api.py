@@ -98,7 +98,7 @@ def api_routes(service: Service) -> APIRouter:
         before, left = reply(store.get(job_id), request), service.delete(job_id, take)
         if left.state != "deleted":
             return reply(left, request)
-        gone = dict.fromkeys(("url", "urls", "file_paths", "num_outputs")) | {"takes": []}
+        gone: dict[str, Any] = {"url": None, "urls": None, "file_paths": None, "num_outputs": None, "takes": []}
         return before | gone | {"object": "video.deleted", "status": "deleted", "deleted": True}
 
     @router.post("/v1/videos/{job_id}/cancel")

@@ -18,7 +18,7 @@ def video_reply(job: StoredJob, service: Service, base_url: object) -> dict[str,
     content = f"{base_url}v1/videos/{job.id}/content"
     urls = [content + (f"?variant={take.number}" if take.number else "") for take in done]
     paths = [str(service.clips.file(job.id, take.number)) for take in done]
-    states = dict.fromkeys(unmade, "queued" if job.active else job.state)
+    states: dict[int, str] = dict.fromkeys(unmade, "queued" if job.active else job.state)
     states |= dict.fromkeys(job.cancelled_takes, "cancelled") | {take.number: "completed" for take in done}
     states |= {making.take: "in_progress"} if making else {}
     favourites = {take.number for take in done if take.favourite}
