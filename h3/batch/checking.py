@@ -32,9 +32,11 @@ def check_flags(pipeline: Pipeline, defaults: Mapping[str, Any]) -> None:
     find_loras(Request(prompt="Any", **defaults).loras, models.configs)
 
 
-def check_jobs(pipeline: Pipeline, jobs: Sequence[BatchJob], before: dict[str, Entry], folder: Path) -> list[Entry]:
+def check_jobs(
+    pipeline: Pipeline, jobs: Sequence[BatchJob], before: dict[str, Entry], folder: Path, digester: Digester
+) -> list[Entry]:
     """Each job's entry in the manifest. Decoding the media is slow, so every rank checks some."""
-    everyone, digester = pipeline.world.everyone, Digester(pipeline.models.configs)
+    everyone = pipeline.world.everyone
     mine = jobs[everyone.rank :: everyone.size]
     checked = [_entry(pipeline, job, History.of(before.get(job.id, {})), folder, digester) for job in mine]
     parts = [everyone.share(checked, rank) for rank in range(everyone.size)]
@@ -48,7 +50,9 @@ def _entry(pipeline: Pipeline, job: BatchJob, past: History, folder: Path, diges
     output = folder / job.output
     try:
         settings = load_settings(pipeline.settings, **job.overrides)
-        entry |= {"output": job.output, "digest": digester(job.request, settings)}
+        old = digester.first_format(job)
+        known = old in (past.done.get("digest"), past.attempt.get("digest"))
+        entry |= {"output": job.output, "digest": old if known else digester.asked(job)}
         if finished := past.finished(entry["digest"], output):
             return finished | entry
         _check_output(output, job.request, past)

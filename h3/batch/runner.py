@@ -12,11 +12,12 @@ import torch
 from filelock import FileLock, Timeout
 
 from h3.batch.checking import check_flags, check_jobs
+from h3.batch.digest import Digester
 from h3.batch.history import History, kept_latents
 from h3.batch.manifest import NAME, Entry, Manifest, read_manifest
 from h3.batch.named_jobs import BatchJob, read_jobs
 from h3.clip import Clip
-from h3.config.presets import load_settings
+from h3.config.presets import Choices, load_settings
 from h3.errors import DecodeError, H3Error, InputError, one_line
 from h3.events import Progress
 from h3.latents import Latents
@@ -47,13 +48,15 @@ class Batch:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # Request fields, for the jobs that lack them
     report: Callable[[Entry], None] = lambda entry: None
     watch: Watch = nullcontext  # entered for each job, on its replica's first rank
+    choices: Choices | None = None  # what the pipeline's settings were made from
 
     def run(self, pipeline: Pipeline, *, check_only: bool = False) -> Outcome:
         world, everyone = pipeline.world, pipeline.world.everyone
         with ExitStack() as held:
             with everyone.job():
                 jobs, before, run = everyone.share(None if everyone.rank else self._open(held, pipeline))
-                entries = {entry["id"]: entry for entry in check_jobs(pipeline, jobs, before, self.folder)}
+                digester = Digester(pipeline.models.configs, self.choices or Choices(pipeline.settings))
+                entries = {entry["id"]: entry for entry in check_jobs(pipeline, jobs, before, self.folder, digester)}
                 # The clips of other job files, and of lines that are taken out for now, stay finished.
                 others = {name: old for name, old in before.items() if name not in entries and History.of(old).carried}
                 store = torch.distributed.PrefixStore(f"batch/{run}", world.store)

@@ -13,8 +13,7 @@ from h3.cli.flags import Config, Device, Model, ModelFlags, Preset, model_flags
 from h3.cli.generate import Backend, Gpus
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
-from h3.config.presets import load_settings
-from h3.config.settings import Settings
+from h3.config.presets import Choices
 from h3.core.paths import typed_path
 from h3.request import Request
 
@@ -56,28 +55,29 @@ def batch(
     defaults = {name: value for name, value in defaults.items() if value is not None}
     Request(prompt="A bad flag is not the fault of every job.", **defaults)
     overrides = machine.overrides() | llm_overrides(llm, llm_url)
-    settings = load_settings(
-        preset, config, **overrides, **({"attention": {"backend": attention}} if attention else {})
-    )
+    choices = Choices.read(preset, config, **overrides, **({"attention": {"backend": attention}} if attention else {}))
+    choices.settings()  # a bad one is refused before any rank starts
 
     from h3.parallel.launch import launch
 
-    work = partial(_work, typed_path(jobs), typed_path(out_dir), defaults, model, settings, check)
+    work = partial(_work, typed_path(jobs), typed_path(out_dir), defaults, model, choices, check)
     if launch(work, gpus=gpus, ulysses=ulysses, device=device):
         raise Exit(1)
 
 
 def _work(
-    jobs: Path, folder: Path, defaults: dict[str, Any], model: str, settings: Settings, check: bool, world: "World"
+    jobs: Path, folder: Path, defaults: dict[str, Any], model: str, choices: Choices, check: bool, world: "World"
 ) -> int:
     """The number of jobs that failed."""
     from h3.batch.runner import Batch
     from h3.pipeline import Pipeline
 
     with world.everyone.job():
-        pipeline = Pipeline.from_pretrained(model, settings, world=world)
+        pipeline = Pipeline.from_pretrained(model, choices.settings(), world=world)
     watch: Any = show_progress if world.replicas == 1 else nullcontext
-    outcome = Batch(jobs, folder, defaults, partial(_report, jobs, folder), watch).run(pipeline, check_only=check)
+    outcome = Batch(jobs, folder, defaults, partial(_report, jobs, folder), watch, choices).run(
+        pipeline, check_only=check
+    )
     if world.everyone.rank == 0:
         new = f"{outcome.pending} to make" if check else f"{outcome.made} made"
         print(f"{new}, {outcome.skipped} finished before, {outcome.failed} failed", flush=True)

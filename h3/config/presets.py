@@ -3,6 +3,8 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,18 +20,40 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _folder().glob("*.toml"))
 
 
+@dataclass(frozen=True)
+class Choices:
+    """What a user asked for. The Settings that it comes to can differ between releases, as presets improve."""
+
+    preset: str | Settings
+    layers: tuple[Mapping[str, Any], ...] = ()  # each is laid over those before
+
+    @classmethod
+    def read(
+        cls, preset: str | Settings | None = None, config: str | os.PathLike[str] | None = None, **overrides: Any
+    ) -> "Choices":
+        own = _read(Path(config)) if config is not None else {}
+        named = own.pop("preset", "exact")
+        chosen = cls(preset if isinstance(preset, Settings) else preset_name(preset or named), (own,))
+        if config is not None:
+            try:
+                chosen.settings()
+            except InputError as error:
+                raise InputError(f"{config}: {error}") from None
+        return chosen.under(overrides)
+
+    def under(self, layer: Mapping[str, Any]) -> "Choices":
+        return Choices(self.preset, (*self.layers, layer))
+
+    def settings(self) -> Settings:
+        base = self.preset.model_dump() if isinstance(self.preset, Settings) else _preset(self.preset)
+        return Settings(**reduce(overlay, self.layers, base))
+
+
 def load_settings(
     preset: str | Settings | None = None, config: str | os.PathLike[str] | None = None, **overrides: Any
 ) -> Settings:
     """`preset`, a name or ready Settings, wins over the one that the file `config` names. With neither it is exact."""
-    own = _read(Path(config)) if config is not None else {}
-    named = own.pop("preset", "exact")
-    fields = overlay(preset.model_dump() if isinstance(preset, Settings) else _preset(preset or named), own)
-    try:
-        Settings(**fields)
-    except InputError as error:
-        raise InputError(f"{config}: {error}") from None
-    return Settings(**overlay(fields, overrides))
+    return Choices.read(preset, config, **overrides).settings()
 
 
 def preset_in(config: str | os.PathLike[str]) -> str | None:
@@ -80,7 +104,7 @@ def _read(path: Path) -> dict[str, Any]:
         fields = tomllib.loads(typed_path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
     check_version(fields.pop("format", FORMAT), FORMAT, path)
     return fields

@@ -15,12 +15,22 @@ def config(tmp_path):
     return write
 
 
-def test_the_default_is_exact_and_fast_is_subblock_as_published():
+def test_the_default_is_exact_and_fast_is_subblock_with_the_text_and_sound_keys_kept():
     assert (load_settings().steps, load_settings().approximations) == (50, [])
     fast = load_settings("fast")
     assert (fast.fp8, fast.attention.bits, fast.cache) == ("auto", 8, None)
     assert (fast.attention.sparse.sparsity, fast.attention.sparse.dense_steps(50)) == (0.75, 10)
+    assert fast.attention.sparse.keep_non_video
     assert load_settings("fastest", cache=False) == fast
+
+
+def test_a_presets_name_may_be_in_capitals(config):
+    assert load_settings("FAST") == load_settings(config=config('preset = " Fast"')) == load_settings("fast")
+
+
+@pytest.mark.parametrize("typed", ["1", '"1"', "1.0"])
+def test_the_format_may_be_typed_as_text(config, typed):
+    assert load_settings(config=config(f"format = {typed}\nsteps = 9")) == load_settings(steps=9)
 
 
 @pytest.mark.parametrize("name", preset_names())
