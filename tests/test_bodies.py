@@ -128,7 +128,7 @@ def test_settings_are_laid_over_the_servers():
         ({"seed": 2**64 - 1, "n": 2, "task": "fl2va", "conditions": [keyframe(0)]}, "seed"),
         ({"enable_teacache": True}, "can only be false"),
         ({"enhance_prompt": "perhaps"}, "enhance_prompt: expected true or false"),
-        ({"lora": "a"}, "lora: expected an object"),
+        ({"lora": 7}, "loras: should be a valid string"),
         ({"lora": {"scale": 2}}, "its name or its path"),
         ({"lora": {"name": "a", "target": "critic"}}, "target"),
         ({"lora": {"name": "a"}, "loras": ["b"]}, "not both"),

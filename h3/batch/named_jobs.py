@@ -84,9 +84,7 @@ def _made_id(order: Order, row: Row, repeats: Counter[str]) -> str:
     # Files go by their bare names, so that the folder can move.
     given = request.model_fields_set if is_body(row.fields) else row.fields
     fields = {name: value for name, value in request if name in given and value != Request.model_fields[name].default}
-    said = json.dumps(
-        fields | {"prompt": prompt, "loras": in_own_names(row.fields).get("loras")}, sort_keys=True, default=_bare_name
-    )
+    said = json.dumps(fields | {"prompt": prompt, "loras": row.fields.get("loras")}, sort_keys=True, default=_bare_name)
     name = f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{hashlib.sha256(said.encode()).hexdigest()[:6]}"
     repeats[name] += 1
     return name if repeats[name] == 1 else f"{name}_{repeats[name]}"

@@ -120,18 +120,17 @@ def in_own_names(fields: Mapping[str, Any]) -> dict[str, Any]:
     if (lora := own.pop("lora", None)) is not None:
         if own.get("loras"):
             raise InputError("Give lora or loras, not both.")
-        own["loras"] = [_lora_text(entry) for entry in (lora if isinstance(lora, list) else [lora])]
+        own["loras"] = lora
+    if isinstance(loras := own.get("loras"), Mapping | list):  # a job file's reader has already renamed `lora`
+        entries = loras if isinstance(loras, list) else [loras]
+        own["loras"] = [_lora_text(entry) if isinstance(entry, Mapping) else entry for entry in entries]
     if (enhance := own.pop("enhance_prompt", None)) is not None:
         own["expand"] = _as(bool, enhance, "enhance_prompt") or own.get("expand") or False
     return own
 
 
-def _lora_text(entry: Any) -> str:
+def _lora_text(entry: Mapping[str, Any]) -> str:
     """FILE:SCALE."""
-    if not isinstance(entry, Mapping):
-        raise InputError(
-            f"lora: expected an object with a name or a path, not {entry!r:.80}. A list of names is loras."
-        )
     lora = BodyLora(**{_LORA_SPELLINGS.get(name, name): value for name, value in _given(entry).items()})
     if not (file := lora.path or lora.name):
         raise InputError("lora: give its name or its path.")
