@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from starlette.requests import Request
@@ -11,13 +12,14 @@ from h3.serve.http_refusals import Forbidden, HttpRefusal, NotFound
 
 _PREFIX = "/gradio_api/"
 _NEEDED = re.compile(
-    r"(info|app_id|upload|upload_progress|cancel|reset|queue/(join|data|status))/?|(call|run|heartbeat)/.*|file=/.*"
+    r"(info|app_id|upload|upload_progress|cancel|reset|queue/(join|data|status))/?|(call|run|heartbeat)/.*"
+    r"|file=(/|[A-Za-z]:[/\\]).*"
 )
 _NO_URLS = "This route fetches no URLs. Upload the file."
 
 
 class GradioLimits:
-    """Raises Refusal, for the Guard around it to answer."""
+    """Raises HttpRefusal, for the Guard around it to answer."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -48,6 +50,6 @@ class GradioLimits:
 
 def _check_file(value: dict[str, Any]) -> dict[str, Any]:
     """Gradio takes any object with a `path` for a file. Its own checks keep local paths to its uploads."""
-    if "path" in value and not str(value["path"]).startswith("/"):
+    if "path" in value and not Path(str(value["path"])).is_absolute():
         raise Forbidden(_NO_URLS)
     return value

@@ -38,14 +38,14 @@ class Service:
                 stack.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
                 self.uploads = Uploads(folder / "uploads", options.max_upload_bytes)
                 self.clips = Clips(folder / "clips")
+                self.catalogue = Catalogue(options, self.uploads)
+                shutil.rmtree(options.cache, ignore_errors=True)
+                self.planner = PlanCache(self.catalogue, options)
             except Timeout:
                 raise InputError(f"Another server is using {folder}. Stop it, or give --outputs.") from None
             except OSError as error:
                 raise InputError(f"Cannot keep outputs in {folder}: {error.strerror}.") from None
-            shutil.rmtree(options.cache, ignore_errors=True)
             self.sources = Sources(self.uploads, options)
-            self.catalogue = Catalogue(options, self.uploads)
-            self.planner = PlanCache(self.catalogue, options)
             self.store = Store(folder / "jobs.sqlite")
             stack.callback(self.store.close)
             self.supervisor = Supervisor(options, self.catalogue, self.store, self.clips)

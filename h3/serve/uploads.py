@@ -95,7 +95,8 @@ def _digest(path: Path) -> str:
 
 def _file_name(name: str) -> str:
     """The client's own name, for messages, with nothing in it that a path or a header would act on."""
-    name = "".join(c if c.isprintable() else "_" for c in re.split(r"[/\\]", name)[-1]).strip().lstrip(".")
+    name = re.sub('[<>:"|?*]', "_", re.split(r"[/\\]", name)[-1])  # Windows allows none of these
+    name = "".join(c if c.isprintable() else "_" for c in name).strip().lstrip(".")
     return name.encode()[-120:].decode(errors="ignore") or "file"
 
 

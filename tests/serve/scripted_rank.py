@@ -35,6 +35,9 @@ def run_rank(folder, rank, ranks, incoming, outgoing):
                 os.kill(os.getpid(), signal.SIGKILL)
             case "exhaust":
                 link.send(Broken(error=explain(RuntimeError("CUDA out of memory. Tried to allocate 2 GiB."))))
+            case "abort":  # as a rank's watchdog does
+                link.send(Broken(error="Rank 1 has been silent for 120 s."))
+                os._exit(1)
             case "refuse":
                 link.send(Refused(error="Step 1 gave NaN."))
             case _:

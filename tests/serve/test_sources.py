@@ -126,10 +126,11 @@ def test_a_url_is_fetched_through_a_socks_proxy_and_a_bad_proxy_is_one_line(open
 def test_any_file_name_stays_in_its_folder(media, tmp_path):
     uploads, content = Uploads(tmp_path, 2**20), (media / "wide.png").read_bytes()
 
-    @given(st.text(max_size=300) | st.sampled_from(["..", "../up.png", "C:\\a\\b.png", "猫" * 200, "a\r\n\0.png"]))
+    @given(st.text(max_size=300) | st.sampled_from(["..", "../up.png", "C:\\a\\b.png", "猫" * 200, "a:\r\n\0.png"]))
     def check(name):
         path = uploads.add([content], name)
         assert path.parent.parent == tmp_path
+        assert not set(path.name) & set('<>:"|?*')
         assert uploads.path(uploads.uri(path)).read_bytes() == content
 
     check()

@@ -26,12 +26,13 @@ def run(service, *prompts):
 def test_each_failure_costs_one_job_and_names_its_cause(open_service):
     service, before = open_service(stall_seconds=2), set(multiprocessing.active_children())
     with service.working(pytest.fail):
-        jobs = run(service, "freeze", "fine", "die", "exhaust", "refuse", "fine")
-    assert [job.state for job in jobs] == ["failed", "completed", "failed", "failed", "failed", "completed"]
+        jobs = run(service, "freeze", "fine", "die", "exhaust", "refuse", "abort", "fine")
+    assert [job.state for job in jobs] == ["failed", "completed", *["failed"] * 4, "completed"]
     assert jobs[0].error == "The workers hung: no progress in the denoise stage for 2 s."
     assert jobs[2].error == "Worker 0 died: it was killed by SIGKILL, which Linux sends when memory runs out."
     assert jobs[3].error.startswith("Out of memory. Try a shorter clip")
     assert jobs[4].error == "Step 1 gave NaN."
+    assert jobs[5].error == "Rank 1 has been silent for 120 s."
     assert set(multiprocessing.active_children()) <= before
 
 

@@ -18,12 +18,16 @@ def tls_proxy(port, folder, *, keeps_host):
     subprocess.run(command, check=True, capture_output=True)
 
     class Handler(BaseHTTPRequestHandler):
+        def handle(self):
+            with suppress(OSError):  # a browser hangs up at will
+                super().handle()
+
         def do_GET(self):
             headers = dict(self.headers) | {"X-Forwarded-Proto": "https"}
             if not keeps_host:
                 headers["X-Forwarded-Host"] = headers.pop("Host")
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            with closing(HTTPConnection("127.0.0.1", port)) as server, suppress(OSError):
+            with closing(HTTPConnection("127.0.0.1", port)) as server:
                 server.request(self.command, self.path, body, headers)
                 reply = server.getresponse()
                 self.send_response_only(reply.status)
