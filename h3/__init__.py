@@ -4,10 +4,12 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from h3.changes import Edit, Extend, Upscale
 from h3.errors import Cancelled, CheckpointError, DecodeError, H3Error, InputError, NonFiniteError
 from h3.events import Progress
 from h3.moved import OldNames
-from h3.request import MediaFile, Request, Sound, Video
+from h3.request import Guide, MediaFile, Request, Sound, Video
+from h3.story import Story, StoryShot
 
 if TYPE_CHECKING:
     from h3.clip import Clip
@@ -21,6 +23,9 @@ __all__ = [
     "CheckpointError",
     "Clip",
     "DecodeError",
+    "Edit",
+    "Extend",
+    "Guide",
     "H3Error",
     "InputError",
     "Job",
@@ -34,6 +39,9 @@ __all__ = [
     "Snapshot",
     "Sound",
     "Step",
+    "Story",
+    "StoryShot",
+    "Upscale",
     "Video",
 ]
 

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 
 from h3.errors import Cancelled
 
-Stage = Literal["download", "expand", "encode", "load", "prepare", "denoise", "decode"]
+Stage = Literal["download", "expand", "encode", "upscale", "load", "prepare", "denoise", "decode"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Progress:
     done: int
     total: int
     elapsed: float  # seconds since the stage began
+    window: tuple[int, int] | None = None  # in a film: which window this is, from 1, and how many there are
 
     @property
     def seconds_left(self) -> float | None:
@@ -42,6 +43,13 @@ class Monitor:
     on_progress: Callable[[Progress], None] | None = None
     cancel: Flag | None = None
     seconds: dict[str, float] = field(default_factory=dict)
+    _window: tuple[int, int] | None = field(default=None, init=False)
+
+    @contextmanager
+    def window(self, number: int, count: int) -> Iterator[None]:
+        self._window = number, count
+        yield
+        self._window = None
 
     @contextmanager
     def stage(self, stage: Stage, total: int) -> Iterator[Advance]:
@@ -52,7 +60,7 @@ class Monitor:
             nonlocal done
             done += units
             if self.on_progress:
-                self.on_progress(Progress(stage, done, total, time.perf_counter() - start))
+                self.on_progress(Progress(stage, done, total, time.perf_counter() - start, self._window))
             if self.cancel and self.cancel.is_set():
                 raise Cancelled(f"Cancelled during the {stage} stage.")
 

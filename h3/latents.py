@@ -22,6 +22,7 @@ from h3.errors import InputError, one_line
 from h3.media import replacing
 from h3.media.files import printable
 from h3.record import Record
+from h3.request import Sound
 
 SUFFIX = ".latents.safetensors"
 
@@ -33,6 +34,12 @@ class OwnSound:
     samples: np.ndarray = field(repr=False)  # float32 (2, N), from the clip's start
     rate: int
     generated: tuple[tuple[float, float], ...] = ()  # spans, in seconds, where the decoded sound is heard instead
+
+    @classmethod
+    def until(cls, sound: Sound, seconds: float) -> "OwnSound":
+        """For a clip of that length, whose model goes on where a shorter `sound` ends."""
+        short = sound.samples.shape[1] < round(seconds * sound.rate)
+        return cls(sound.samples, sound.rate, ((sound.samples.shape[1] / sound.rate, seconds),) if short else ())
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,11 +84,11 @@ class Record:
     @property
     def files(self) -> list[Path]:
         """Those that the clip was made from, and so must not replace."""
-        made_from = [{key: edit.get(key) for key in ("source", "mask")} for edit in self.edits[-1:]]
-        given = {name: value for name, value in self.request.items() if name != "prompt"}
-        return [
-            Path(text) for text in _leaves([given, made_from]) if isinstance(text, str) and Path(text).is_absolute()
+        made_from = [
+            {key: edit.get(key) for key in ("source", "mask", "guides", "track", "story")} for edit in self.edits[-1:]
         ]
+        given = {name: value for name, value in self.request.items() if name != "prompt"}
+        return files_named([given, made_from])
 
     def to_request(self, **changes: Any) -> Request:
         """The request that makes this clip again. A change displaces the stored fields that it cannot go with."""
@@ -138,6 +138,11 @@ class Record:
 
 def came_from_memory(value: Any) -> bool:
     return any(leaf == IN_MEMORY for leaf in _leaves(value))
+
+
+def files_named(value: Any) -> list[Path]:
+    """The paths in part of a record."""
+    return [Path(text) for text in _leaves(value) if isinstance(text, str) and Path(text).is_absolute()]
 
 
 def _leaves(value: Any) -> Iterator[Any]:

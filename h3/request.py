@@ -4,19 +4,21 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from PIL.Image import Image
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from h3.core.checked import Checked
 from h3.core.geometry import FPS, MAX_ASPECT
 from h3.core.paths import typed_path
 from h3.core.sampler_names import Name, any_case
+from h3.core.typed_times import Seconds
 
 MAX_PROMPT_CHARACTERS = 20_000
 MAX_REFERENCES = 12
+MAX_GUIDES = 32
 MAX_SECONDS = 15
 MAX_SIDE = 4096
 SAMPLERS: tuple[str, ...] = get_args(Name)
@@ -41,7 +43,15 @@ class Video:
     sound: Sound | None = None
 
 
-def _local_path(value: Any) -> Path:
+@dataclass(frozen=True, eq=False)
+class LatentMedia:
+    """A picture and its sound that are latents already, as the end of a film is when it guides the next window."""
+
+    video: np.ndarray  # float32 (channels, t, h, w)
+    audio: np.ndarray  # float32 (2, latents, channels)
+
+
+def local_path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise ValueError(f"expected a file's path or a media object, not {type(value).__name__}.")
     text = os.fspath(value)
@@ -55,7 +65,7 @@ def _local_path(value: Any) -> Path:
 class MediaFile(Checked):
     """A reference file with a choice of what to take from it. A bare path takes everything from the start."""
 
-    path: Annotated[Path, PlainValidator(_local_path)]
+    path: Annotated[Path, PlainValidator(local_path)]
     start: float = Field(0, ge=0)  # seconds
     use: Literal["all", "video", "sound"] = "all"  # "video" leaves a sound track out; "sound" takes only that
 
@@ -65,13 +75,73 @@ Reference = MediaFile | Image | Video | Sound
 
 
 def _picture(value: Any) -> Picture:
-    return value if isinstance(value, Image) else _local_path(value)
+    return value if isinstance(value, Image) else local_path(value)
 
 
 def _reference(value: Any) -> Reference:
     if isinstance(value, MediaFile | Image | Video | Sound):
         return value
-    return MediaFile(**value) if isinstance(value, dict) else MediaFile(path=_local_path(value))
+    return MediaFile(**value) if isinstance(value, dict) else MediaFile(path=local_path(value))
+
+
+def _guide_source(value: Any) -> Reference | LatentMedia:
+    return value if isinstance(value, LatentMedia) else _reference(value)
+
+
+class Guide(Checked):
+    """A picture, clip or sound, pinned at a time in the clip. A negative time counts from the end."""
+
+    source: Annotated[Reference | LatentMedia, PlainValidator(_guide_source)]
+    at: Seconds = 0
+
+    def __init__(self, /, source: Any = None, at: Any = 0, **others: Any) -> None:
+        super().__init__(source=source, at=at, **others)
+
+
+def _guide(value: Any) -> Guide:
+    if isinstance(value, Guide):
+        return value
+    if isinstance(value, dict):
+        return Guide(**value)
+    if isinstance(value, str) and (typed := re.fullmatch(r"(.+)@([^@/\\]+)", value, re.DOTALL)):
+        return Guide(typed[1].strip(), typed[2])
+    raise ValueError(f"expected FILE@SECONDS, such as kite.png@2.5, or an h3.Guide, not {value!r:.80}.")
+
+
+def _track(value: Any) -> MediaFile | Sound:
+    if isinstance(found := _reference(value), MediaFile | Sound):
+        return found
+    raise ValueError(f"expected a file's path or an h3.Sound, not {type(value).__name__}.")
+
+
+def listed(value: Any) -> Any:
+    """One item stands for a list of one."""
+    if value is None:
+        return ()
+    items = value if isinstance(value, list | tuple) else (value,)
+    return tuple(os.fspath(item) if isinstance(item, os.PathLike) else item for item in items)
+
+
+def files_in(*media: object) -> list[Path]:
+    """The paths among pictures, references, guides and sounds."""
+    sources = (item.source if isinstance(item, Guide) else item for item in media)
+    return [
+        item.path if isinstance(item, MediaFile) else item for item in sources if isinstance(item, MediaFile | Path)
+    ]
+
+
+References = Annotated[tuple[Annotated[Reference, PlainValidator(_reference)], ...], BeforeValidator(listed)]
+Guides = Annotated[tuple[Annotated[Guide, PlainValidator(_guide)], ...], BeforeValidator(listed)]
+Track = Annotated[MediaFile | Sound, PlainValidator(_track)]
+Loras = Annotated[tuple[str, ...], BeforeValidator(listed)]
+
+
+class TimedMedia(NamedTuple):
+    """One entry in the list of all that a request gives."""
+
+    source: Picture | Reference | LatentMedia
+    role: Literal["first", "last", "guide", "track", "reference"]
+    at: float | None  # seconds, from the end if negative. A reference has no place on the time line
 
 
 def _sampler(value: Any) -> Any:
@@ -94,7 +164,9 @@ class Request(Checked):
     prompt: str
     first_frame: Annotated[Picture, PlainValidator(_picture)] | None = None
     last_frame: Annotated[Picture, PlainValidator(_picture)] | None = None
-    references: tuple[Annotated[Reference, PlainValidator(_reference)], ...] = ()
+    references: References = ()
+    guides: Guides = ()
+    sound: Track | None = None
     seconds: float = Field(5, gt=0)
     aspect: str = "auto"
     short_edge: int | None = Field(None, gt=0, le=MAX_SIDE)
@@ -104,7 +176,7 @@ class Request(Checked):
     sampler: Annotated[Any, PlainValidator(_sampler)] = None  # a name, or a function as in h3/stages/samplers.py
     steps: int | None = Field(None, ge=1, le=1000)
     seed: int | None = Field(None, ge=0, lt=2**64)
-    loras: tuple[str, ...] = ()
+    loras: Loras = ()
     expand: bool = False
 
     @property
@@ -114,18 +186,21 @@ class Request(Checked):
         return "t2va" if self.first_frame is None and self.last_frame is None else "fl2va"
 
     @property
-    def files(self) -> list[Path]:
-        """The keyframes and references that are read from disk."""
-        keyframes = [frame for frame in (self.first_frame, self.last_frame) if isinstance(frame, Path)]
-        return keyframes + [reference.path for reference in self.references if isinstance(reference, MediaFile)]
+    def media(self) -> list[TimedMedia]:
+        """Everything that is given, in the order of its rows in the model's sequence."""
+        media = [
+            TimedMedia(self.first_frame, "first", 0),  # type: ignore[arg-type]
+            TimedMedia(self.last_frame, "last", -1 / FPS),  # type: ignore[arg-type]
+            *(TimedMedia(guide.source, "guide", guide.at) for guide in self.guides),
+            *(TimedMedia(reference, "reference", None) for reference in self.references),
+            TimedMedia(self.sound, "track", 0),  # type: ignore[arg-type]
+        ]
+        return [item for item in media if item.source is not None]
 
-    @field_validator("references", "loras", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        if value is None:
-            return ()
-        items = value if isinstance(value, list | tuple) else (value,)
-        return tuple(os.fspath(item) if isinstance(item, os.PathLike) else item for item in items)
+    @property
+    def files(self) -> list[Path]:
+        """The media that are read from disk."""
+        return files_in(*(item.source for item in self.media))
 
     @field_validator("prompt")
     @classmethod
@@ -162,8 +237,8 @@ class Request(Checked):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.references and (self.first_frame is not None or self.last_frame is not None):
-            raise ValueError("Keyframes and references need different models: give one or the other.")
+        if len(self.guides) > MAX_GUIDES:
+            raise ValueError(f"A clip takes at most {MAX_GUIDES} guides, not {len(self.guides)}.")
         if len(self.references) > MAX_REFERENCES:
             raise ValueError(f"The model takes at most {MAX_REFERENCES} references, not {len(self.references)}.")
         if (self.width is None) != (self.height is None):

@@ -23,7 +23,11 @@ from h3.record import request_json
         ({"aspect": "16:0"}, "ratio"),
         ({"width": 640}, "both"),
         ({"first_frame": "https://example.com/a.png"}, "URL"),
-        ({"first_frame": "a.png", "references": ["b.png"]}, "one or the other"),
+        ({"guides": "a.png"}, "FILE@SECONDS"),
+        ({"guides": "a.png@soon"}, "a time in seconds"),
+        ({"guides": [{"source": "a.png", "time": 1}]}, "Unknown field 'time'"),
+        ({"guides": ["a.png@1"] * 33}, "at most 32"),
+        ({"sound": 5}, "a file's path"),
         ({"references": ["a.png"] * 13}, "at most 12"),
     ],
 )

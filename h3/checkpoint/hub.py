@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import tqdm
 
 from h3.errors import CheckpointError, H3Error, one_line
@@ -41,17 +41,18 @@ def download(repo: str, snapshot: Path, paths: list[Path], monitor: Monitor) -> 
         raise CheckpointError(f"Downloading {repo} failed; finished files are kept: {one_line(error)}") from error
 
 
-def download_file(repo: str, name: str, monitor: Monitor) -> Path:
-    """One file, into the Hub's cache."""
+def download_file(repo: str, name: str, monitor: Monitor, *, revision: str | None = None, advice: str) -> Path:
+    """One file, into the Hub's cache. `advice` says what to do if that fails."""
+    if revision and isinstance(cached := try_to_load_from_cache(repo, name, revision=revision), str):
+        return Path(cached)
     try:
-        size = get_hf_file_metadata(hf_hub_url(repo, name)).size or 0
+        size = get_hf_file_metadata(hf_hub_url(repo, name, revision=revision)).size or 0
         log.info("Downloading %s from %s, %.1f GiB", name, repo, size / 2**30)
         with monitor.stage("download", size) as advance:
-            return Path(hf_hub_download(repo, name, tqdm_class=_reporter(advance)))
+            return Path(hf_hub_download(repo, name, revision=revision, tqdm_class=_reporter(advance)))
     except H3Error:
         raise
     except Exception as error:
-        advice = "Download it yourself, and give its folder as --lora-dir"
         raise CheckpointError(f"{name} cannot be had from {repo}. {advice}: {one_line(error)}") from error
 
 

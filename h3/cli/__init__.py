@@ -8,7 +8,9 @@ import typer
 from h3.cli.batch import batch
 from h3.cli.bench import bench
 from h3.cli.compare import compare
-from h3.cli.generate import decode, generate
+from h3.cli.editing import edit, extend, story, upscale
+from h3.cli.export import decode, export
+from h3.cli.generate import generate
 from h3.cli.inspect import inspect
 from h3.cli.prompts import check_prompt, expand
 from h3.cli.serve import serve
@@ -30,7 +32,22 @@ def build_app() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for command in (generate, batch, serve, inspect, decode, expand, check_prompt, compare, bench):
+    for command in (
+        generate,
+        edit,
+        extend,
+        story,
+        upscale,
+        export,
+        batch,
+        serve,
+        inspect,
+        decode,
+        expand,
+        check_prompt,
+        compare,
+        bench,
+    ):
         app.command()(command)
     return app
 

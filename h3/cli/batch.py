@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from h3.checkpoint.model_configs import RELEASED
-from h3.cli.flags import Config, Device, Model, ModelFlags, Preset, model_flags
-from h3.cli.generate import Backend, Gpus
+from h3.cli.flags import Backend, Config, Device, Gpus, Model, ModelFlags, Preset, model_flags
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import Choices

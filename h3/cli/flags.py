@@ -17,41 +17,50 @@ Model = Annotated[str, Option(envvar="H3_MODEL", help='A Hub id, a folder, a DiT
 Preset = Annotated[str | None, Option(help="exact (the default), fast, fastest, quick, turbo or turbo4.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings, laid over the preset.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. The default is a GPU if there is one.")]
+Backend = Annotated[str | None, Option(help="The attention back end. The default is auto.")]
+Gpus = Annotated[int, Option(min=1, max=64, help="Start this many ranks on this host, one for each GPU.")]
+GUIDE_HELP = "FILE@SECONDS: a picture, clip or sound pinned at that time; negative counts from the end. Repeats."
 
 
-def _flag(*names: str, help: str) -> Any:
+def flag(*names: str, help: str) -> Any:
     return Option(*names, help=help, rich_help_panel="Request", show_default=False)
 
 
 @dataclass(frozen=True)
-class RequestFlags:
-    """The fields of Request. None means that the flag was not given."""
+class PromptFlags:
+    """The fields of Request that every kind of order has. None means that the flag was not given."""
 
-    prompt: Annotated[str | None, Argument(help="What the clip shows and how it sounds.", show_default=False)] = None
-    prompt_file: Annotated[Path | None, _flag(help="Read the prompt from a UTF-8 file; - is standard input.")] = None
-    first_frame: Annotated[str | None, _flag(help="A picture to start on.")] = None
-    last_frame: Annotated[str | None, _flag(help="A picture to end on.")] = None
-    references: Annotated[list[str] | None, _flag("--ref", help="A picture, video or sound. Repeats.")] = None
-    seconds: Annotated[float | None, _flag(help="4 to 15; the default is 5.")] = None
-    aspect: Annotated[str | None, _flag(help="Such as 9:16. The default follows the keyframe, else 16:9.")] = None
-    short_edge: Annotated[int | None, _flag(help="In pixels. The default is the model's, 768.")] = None
-    width: Annotated[int | None, _flag(help="An explicit canvas, in multiples of 32.")] = None
-    height: Annotated[int | None, _flag(help="Goes with --width.")] = None
-    reference_short_edge: Annotated[str | None, _flag(help='In pixels (2048), "match" the canvas, or "max".')] = None
-    sampler: Annotated[str | None, _flag(help=f"{', '.join(SAMPLERS)}. The default is the preset's.")] = None
-    steps: Annotated[int | None, _flag(help="Forward passes. The default is the preset's.")] = None
-    seed: Annotated[int | None, _flag(help="The default is drawn, and reported.")] = None
-    loras: Annotated[list[str] | None, _flag("--lora", help="FILE or FILE:SCALE. Repeats.")] = None
-    expand: Annotated[bool | None, _flag("--expand", help="Rewrite the prompt with a language model first.")] = None
+    prompt_file: Annotated[Path | None, flag(help="Read the prompt from a UTF-8 file; - is standard input.")] = None
+    references: Annotated[list[str] | None, flag("--ref", help="A picture, video or sound. Repeats.")] = None
+    sampler: Annotated[str | None, flag(help=f"{', '.join(SAMPLERS)}. The default is the preset's.")] = None
+    steps: Annotated[int | None, flag(help="Forward passes. The default is the preset's.")] = None
+    seed: Annotated[int | None, flag(help="The default is drawn, and reported.")] = None
+    loras: Annotated[list[str] | None, flag("--lora", help="FILE or FILE:SCALE. Repeats.")] = None
+    expand: Annotated[bool | None, flag("--expand", help="Rewrite the prompt with a language model first.")] = None
 
-    def given(self) -> dict[str, Any]:
-        """The flags that were given, as Request's fields."""
-        fields = {name: value for name, value in vars(self).items() if value is not None and value != []}
+    def given(self, **others: Any) -> dict[str, Any]:
+        """The flags that were given, and `others` that were, as fields."""
+        fields = {name: value for name, value in (vars(self) | others).items() if value is not None and value != []}
         if path := fields.pop("prompt_file", None):
             if "prompt" in fields:
                 raise InputError("Give a prompt or --prompt-file, not both.")
             fields["prompt"] = read_text(path)
         return fields
+
+
+@dataclass(frozen=True)
+class RequestFlags(PromptFlags):
+    prompt: Annotated[str | None, Argument(help="What the clip shows and how it sounds.", show_default=False)] = None
+    first_frame: Annotated[str | None, flag(help="A picture to start on.")] = None
+    last_frame: Annotated[str | None, flag(help="A picture to end on.")] = None
+    guides: Annotated[list[str] | None, flag("--guide", help=GUIDE_HELP)] = None
+    sound: Annotated[str | None, flag(help="Make the picture to this track, which the MP4 then carries.")] = None
+    seconds: Annotated[float | None, flag(help="4 to 15; the default is 5.")] = None
+    aspect: Annotated[str | None, flag(help="Such as 9:16. The default follows the keyframe, else 16:9.")] = None
+    short_edge: Annotated[int | None, flag(help="In pixels. The default is the model's, 768.")] = None
+    width: Annotated[int | None, flag(help="An explicit canvas, in multiples of 32.")] = None
+    height: Annotated[int | None, flag(help="Goes with --width.")] = None
+    reference_short_edge: Annotated[str | None, flag(help='In pixels (2048), "match" the canvas, or "max".')] = None
 
     def request(self) -> Request:
         return Request(**self.given())
@@ -82,7 +91,7 @@ class ModelFlags:
         return {name: {k: v for k, v in table.items() if v is not None} for name, table in tables.items()}
 
 
-def _spread(group: type, command: Callable[..., None]) -> Callable[..., None]:
+def spread(group: type, command: Callable[..., None]) -> Callable[..., None]:
     """Show typer every field of the dataclass `group` in place of the command's parameter of that type."""
     shared = list(inspect.signature(group).parameters.values())
     own = dict(inspect.signature(command).parameters)
@@ -100,8 +109,9 @@ def _spread(group: type, command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-request_flags = functools.partial(_spread, RequestFlags)
-model_flags = functools.partial(_spread, ModelFlags)
+prompt_flags = functools.partial(spread, PromptFlags)
+request_flags = functools.partial(spread, RequestFlags)
+model_flags = functools.partial(spread, ModelFlags)
 
 
 def read_text(path: Path) -> str:

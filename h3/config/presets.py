@@ -31,7 +31,7 @@ class Choices:
     def read(
         cls, preset: str | Settings | None = None, config: str | os.PathLike[str] | None = None, **overrides: Any
     ) -> "Choices":
-        own = _read(Path(config)) if config is not None else {}
+        own = read_toml(Path(config)) if config is not None else {}
         named = own.pop("preset", "exact")
         chosen = cls(preset if isinstance(preset, Settings) else preset_name(preset or named), (own,))
         if config is not None:
@@ -58,7 +58,7 @@ def load_settings(
 
 def preset_in(config: str | os.PathLike[str]) -> str | None:
     """The preset that a settings file names."""
-    return _read(Path(config)).get("preset")
+    return read_toml(Path(config)).get("preset")
 
 
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 def known_files(kind: Literal["checkpoints", "loras"]) -> dict[str, Any]:
     """What is known about published files that their headers do not say."""
-    return _read(_folder() / "known" / f"{kind}.toml")
+    return read_toml(_folder() / "known" / f"{kind}.toml")
 
 
 def _folder() -> Path:
@@ -94,17 +94,18 @@ def preset_name(typed: object) -> str:
 
 
 def _preset(name: str) -> dict[str, Any]:
-    fields = _read(_folder() / f"{preset_name(name)}.toml")
+    fields = read_toml(_folder() / f"{preset_name(name)}.toml")
     parent = fields.pop("preset", None)
     return overlay(_preset(parent), fields) if parent else fields
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, newest: int = FORMAT) -> dict[str, Any]:
+    """Without its `format`, which is checked."""
     try:
         fields = tomllib.loads(typed_path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
-    check_version(fields.pop("format", FORMAT), FORMAT, path)
+    check_version(fields.pop("format", 1), newest, path)
     return fields

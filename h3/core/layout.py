@@ -1,22 +1,24 @@
 """The packed sequence: which row holds what, and where each row sits for RoPE.
 
-Rows run text, conditions in the request's order, generated audio, generated video.
+Rows run: text, keyframes and guides, references, generated sound, generated picture.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import reduce
+from operator import add
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from h3.core.timeline import FRAME_TIME
+
 Grid = tuple[int, int, int]  # rows along (time, height, width)
 
-# One unit of RoPE time is one audio latent, 1/40 s. Of every five latent frames, the first
-# covers one video frame and the others four each.
-_FRAME_TIME = 5 / 3
+# Of every five latent frames, the first covers one video frame and the others four each.
 _FRAMES_PER_LATENT = (1, 4, 4, 4, 4)
 _CANVAS_SPAN = 32  # RoPE units along the side of a square canvas
 
@@ -27,7 +29,7 @@ class Kind(IntEnum):
     TEXT = 0
     TEXT_PICTURE = 1  # the text encoder's view of a picture
     TEXT_VIDEO = 2  # the text encoder's view of a video
-    GIVEN_PICTURE = 3  # a keyframe or a reference picture
+    GIVEN_PICTURE = 3  # a keyframe, or a guide or reference of one frame
     GIVEN_VIDEO = 4
     GIVEN_AUDIO = 5
     AUDIO = 6
@@ -36,11 +38,23 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Given:
-    """The extent of one keyframe or reference."""
+    """The extent of one keyframe, guide or reference."""
 
-    role: Literal["first", "last", "picture", "video", "sound"]
+    role: Literal["first", "last", "picture", "video", "sound", "guide"]
     grid: Grid | None = None
     audio_latents: int = 0  # in each of the two channels
+    frame: int = 0  # where a guide starts in the clip
+
+    @property
+    def slot(self) -> float:
+        """The RoPE time that a reference takes up before the clip. Keyframes and guides lie within it."""
+        if self.role in ("first", "last", "guide"):
+            return 0
+        return (
+            1
+            if self.role == "picture"
+            else max(self.audio_latents, sum(_frame_spans(self.grid[0] if self.grid else 0)))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,26 +91,27 @@ def build_layout(
         kinds.append(torch.full((len(rows),), kind))
         positions.append(rows)
 
+    origin = reduce(add, (item.slot for item in given), clock)  # the time of the clip's first frame
     for item in given:
+        start = clock if item.slot else origin + item.frame * FRAME_TIME
+        if item.role == "last":
+            start += sum(_frame_spans(grid[0])) - FRAME_TIME
+        parts = []
         if item.audio_latents:
-            place(Kind.GIVEN_AUDIO, _audio_positions(item.audio_latents, item.grid or grid, patch, clock))
-        if item.grid is None:
-            clock += item.audio_latents
-        elif item.role == "video":
-            place(Kind.GIVEN_VIDEO, _video_positions(item.grid, patch, clock))
-            clock += max(item.audio_latents, sum(_frame_spans(item.grid[0])))
-        else:
-            # Keyframes lie on the generated clip's own time line; a reference takes a slot before it.
-            offset = sum(_frame_spans(grid[0])) - _FRAME_TIME if item.role == "last" else 0
-            place(Kind.GIVEN_PICTURE, _video_positions(item.grid, patch, clock + offset))
-            clock += 1 if item.role == "picture" else 0
-    place(Kind.AUDIO, _audio_positions(audio_latents, grid, patch, clock))
-    place(Kind.VIDEO, _video_positions(grid, patch, clock))
+            parts.append((Kind.GIVEN_AUDIO, _audio_positions(item.audio_latents, item.grid or grid, patch, start)))
+        if item.grid:
+            kind = Kind.GIVEN_VIDEO if item.role == "video" or item.grid[0] > 1 else Kind.GIVEN_PICTURE
+            parts.append((kind, _video_positions(item.grid, patch, start)))
+        for part in parts if item.slot else reversed(parts):  # a reference has its sound first, and a guide its picture
+            place(*part)
+        clock += item.slot
+    place(Kind.AUDIO, _audio_positions(audio_latents, grid, patch, origin))
+    place(Kind.VIDEO, _video_positions(grid, patch, origin))
     return Layout(torch.cat(kinds), torch.cat(positions), grid, audio_latents)
 
 
 def _frame_spans(latent_frames: int) -> list[float]:
-    return [_FRAME_TIME * _FRAMES_PER_LATENT[i % len(_FRAMES_PER_LATENT)] for i in range(latent_frames)]
+    return [FRAME_TIME * _FRAMES_PER_LATENT[i % len(_FRAMES_PER_LATENT)] for i in range(latent_frames)]
 
 
 def _axes(grid: Grid, patch: Grid) -> list[Tensor]:

@@ -25,6 +25,14 @@ def latent_at(frame: int, geometry: Geometry) -> int:
     )
 
 
+def frame_at(seconds: float, frames: int) -> int:
+    """The nearest frame, which may lie outside the clip. A negative time counts from the end."""
+    frame = round(min(abs(seconds), 1e9) * FPS)
+    if seconds < 0:
+        return frames - max(1, frame)
+    return frames - 1 if frame == frames else frame  # the clip's own length means its last frame
+
+
 def sound_at(frame: int) -> int:
     """The nearest latent of sound. Always count from a film's start: rounded lengths, added up, would drift."""
     return round(frame * FRAME_TIME)

@@ -28,7 +28,7 @@ def checked_aspect(aspect: float, advice: str = "Crop it.") -> float:
     return aspect
 
 
-def canvas_and_keyframes(request: Request, geometry: Geometry, notes: Notes) -> tuple[Size, list[Item]]:
+def canvas_and_keyframes(request: Request, geometry: Geometry, frames: int, notes: Notes) -> tuple[Size, list[Item]]:
     given: dict[Role, Picture | None] = {"first": request.first_frame, "last": request.last_frame}
     pictures = [(role, *_read(role, source, notes)) for role, source in given.items() if source is not None]
     followed = None
@@ -44,7 +44,16 @@ def canvas_and_keyframes(request: Request, geometry: Geometry, notes: Notes) -> 
     else:
         canvas = geometry.canvas(16 / 9, request.short_edge)
     _check_area(canvas, geometry, notes)
-    return canvas, [Item(role, name, _fit(name, image, canvas, followed, notes)) for role, name, image in pictures]
+    # Ref2VA's prompts have no place for keyframes, so there they are guides, which the text encoder is not shown.
+    return canvas, [
+        Item(
+            "guide" if request.references else role,
+            name,
+            fit_picture(name, image, canvas, followed, notes),
+            frame=0 if role == "first" else frames - 1,
+        )
+        for role, name, image in pictures
+    ]
 
 
 def _read(role: Role, source: Picture, notes: Notes) -> tuple[str, Image]:
@@ -77,7 +86,7 @@ def _check_area(canvas: Size, geometry: Geometry, notes: Notes) -> None:
         notes.add(f"The canvas {canvas} is larger than the model was made for ({usual}): slower, and maybe worse.")
 
 
-def _fit(name: str, image: Image, canvas: Size, followed: float | None, notes: Notes) -> np.ndarray:
+def fit_picture(name: str, image: Image, canvas: Size, followed: float | None, notes: Notes) -> np.ndarray:
     """uint8 (1, H, W, 3). `followed` is the aspect that the canvas was taken from, if any."""
     aspect = image.width / image.height
     excess = aspect / (canvas.width / canvas.height)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from h3.core.geometry import FPS, Geometry
 from h3.inputs.canvas import canvas_and_keyframes
+from h3.inputs.guides import prepare_guide, prepare_track
 from h3.inputs.notes import Notes
 from h3.inputs.references import prepare_references
 from h3.inputs.types import Inputs, Item
@@ -20,8 +21,11 @@ def prepare_inputs(request: Request, geometry: Geometry) -> Inputs:
     frames = geometry.frames(request.seconds)
     if request.seconds < DRAFT_SECONDS and frames < geometry.frames(DRAFT_SECONDS):
         notes.add(f"{frames / FPS:.2f} s is a draft: the model was made for {DRAFT_SECONDS} to {MAX_SECONDS} s.")
-    canvas, keyframes = canvas_and_keyframes(request, geometry, notes)
-    items = _labelled(keyframes + prepare_references(request, geometry, canvas, frames, notes))
+    canvas, keyframes = canvas_and_keyframes(request, geometry, frames, notes)
+    guides = [prepare_guide(guide, n, geometry, canvas, frames, notes) for n, guide in enumerate(request.guides, 1)]
+    references = prepare_references(request, geometry, canvas, frames, notes)
+    track = [] if request.sound is None else [prepare_track(request.sound, geometry, frames, notes)]
+    items = _labelled(keyframes + guides + references + track)
     inputs = Inputs(request.task, canvas, frames, items, ())
     return replace(inputs, warnings=(*notes.lines, *label_warnings(request.prompt, inputs.labels)))
 
@@ -34,7 +38,9 @@ def _labelled(items: list[Item]) -> tuple[Item, ...]:
         return f"<{kind} {counts[kind]}>"
 
     return tuple(
-        replace(
+        item
+        if item.role in ("guide", "track")
+        else replace(
             item,
             audio_label=None if item.samples is None else label("Audio"),
             visual_label=None if item.frames is None else label("Video" if item.role == "video" else "Picture"),

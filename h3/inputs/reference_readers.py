@@ -37,8 +37,8 @@ class ReferenceReader:
     seconds: float | None = None  # from `start` on, as far as is known without decoding
 
 
-def open_source(reference: Reference, number: int, notes: Notes) -> ReferenceReader:
-    name = f"reference {number}"
+def open_source(reference: Reference, name: str, notes: Notes) -> ReferenceReader:
+    """`name` is for messages about an object. A file goes by its own."""
     if isinstance(reference, MediaFile):
         name = printable(reference.path.name or reference.path)
     with notes.about(name) as warn:

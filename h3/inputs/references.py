@@ -27,7 +27,7 @@ _AAC_FRAME = 1024  # samples; a track may outlast its video by this much padding
 
 
 def prepare_references(request: Request, geometry: Geometry, canvas: Size, frames: int, notes: Notes) -> list[Item]:
-    sources = [open_source(reference, number, notes) for number, reference in enumerate(request.references, 1)]
+    sources = [open_source(given, f"reference {number}", notes) for number, given in enumerate(request.references, 1)]
     _check_counts(sources)
     # A clip counts for the seconds asked for, not the rounded length, so that three can guide a 5 s clip.
     counted = min(request.seconds, frames / FPS)

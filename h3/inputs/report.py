@@ -20,10 +20,11 @@ def describe(request: Request, inputs: Inputs, geometry: Geometry) -> dict[str, 
     """What `h3 inspect` prints. Rows of latents are exact; rows of text are estimated."""
     parts = {
         "text": prompt_rows(request.prompt) + sum(text_rows(item) for item in inputs.items),
-        "given": sum(latent_rows(item, geometry) for item in inputs.items),
+        "given": sum(latent_rows(item, geometry) for item in inputs.media),
         "audio": 2 * geometry.audio_latents(inputs.frames),
         "video": math.prod(geometry.grid(inputs.canvas, geometry.latent_frames(inputs.frames))),
     }
+    timed = [_describe_item(item, geometry) for item in inputs.media if not item.labels]
     return {
         "task": inputs.task,
         "width": inputs.canvas.width,
@@ -34,21 +35,23 @@ def describe(request: Request, inputs: Inputs, geometry: Geometry) -> dict[str, 
         "rows_by_part": parts,
         "labels": inputs.labels,
         "inputs": [_describe_item(item, geometry) for item in inputs.items],
+        **({"timed": timed} if timed else {}),
         "warnings": list(inputs.warnings),
     }
 
 
 def _describe_item(item: Item, geometry: Geometry) -> dict[str, Any]:
-    labels = [label for label in (item.audio_label, item.visual_label) if label]
-    facts: dict[str, Any] = {"role": item.role, "name": item.name, "labels": labels}
+    facts: dict[str, Any] = {"role": item.role, "name": item.name, "labels": item.labels}
+    if not item.labels and item.frame is not None:
+        facts |= {"frame": item.frame, "at": round(item.frame / FPS, 3)}
     if item.frames is not None:
         count, height, width, _ = item.frames.shape
         facts |= {"width": width, "height": height}
-        if item.role == "video":
+        if count > 1:
             facts |= {"frames": count, "encoded_frames": encoded_frames(count, geometry)}
     if item.samples is not None:
         facts["sound_seconds"] = round(item.samples.shape[1] / geometry.sample_rate, 3)
-    return facts | {"rows": latent_rows(item, geometry) + text_rows(item)}
+    return facts | {"rows": latent_rows(item, geometry) + (text_rows(item) if item.labels else 0)}
 
 
 def write_inputs(inputs: Inputs, geometry: Geometry, folder: str | os.PathLike[str]) -> list[Path]:

@@ -29,10 +29,14 @@ def picture_rows(size: Size, geometry: Geometry) -> int:
 
 
 def latent_rows(item: Item, geometry: Geometry) -> int:
+    if item.role == "track":  # it takes the place of the clip's own sound
+        return 0
+    if ready := item.latents:
+        return ready.video[0].size // math.prod(geometry.patch) + math.prod(ready.audio.shape[:2])
     rows = 0 if item.samples is None else 2 * math.ceil(item.samples.shape[1] / geometry.audio_hop)
     if item.frames is not None:
         count, height, width, _ = item.frames.shape
-        latents = geometry.latent_frames(encoded_frames(count, geometry)) if item.role == "video" else 1
+        latents = geometry.latent_frames(encoded_frames(count, geometry)) if count > 1 else 1
         rows += math.prod(geometry.grid(Size(width, height), latents))
     return rows
 

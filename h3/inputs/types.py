@@ -7,14 +7,14 @@ import numpy as np
 
 from h3.core.geometry import FPS, Size
 from h3.core.timeline import sound_at
-from h3.request import Task
+from h3.request import LatentMedia, Sound, Task
 
-Role = Literal["first", "last", "picture", "video", "sound"]
+Role = Literal["first", "last", "picture", "video", "sound", "guide", "track"]
 
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """One keyframe or reference."""
+    """One keyframe, reference, guide or sound track, decoded. Only those with a label are shown to the text encoder."""
 
     role: Role
     name: str  # the file's name, or a description of an object, for messages
@@ -24,6 +24,14 @@ class Item:
     samples: np.ndarray | None = None  # float32 (2, N) at Geometry.sample_rate
     visual_label: str | None = None  # "<Picture 1>" or "<Video 1>", when there are frames
     audio_label: str | None = None  # "<Audio 1>", when there are samples
+    frame: int | None = None  # where it starts in the clip. None for a reference
+    latents: LatentMedia | None = None  # of a guide that needs no encoding
+    original: Sound | None = None  # a track at its own rate, for the MP4
+
+    @property
+    def labels(self) -> list[str]:
+        """A sound track's comes before its video's."""
+        return [label for label in (self.audio_label, self.visual_label) if label]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +39,18 @@ class Inputs:
     task: Task
     canvas: Size
     frames: int
-    items: tuple[Item, ...]  # the first frame before the last; references in the request's order
+    media: tuple[Item, ...]  # in the order of Request.media
     warnings: tuple[str, ...]
     start: int = 0  # the frame of a longer film at which this clip begins
+
+    @property
+    def items(self) -> tuple[Item, ...]:
+        """The media that a prompt can name."""
+        return tuple(item for item in self.media if item.labels)
+
+    @property
+    def track(self) -> Item | None:
+        return next((item for item in self.media if item.role == "track"), None)
 
     @property
     def audio_latents(self) -> int:
@@ -47,5 +64,5 @@ class Inputs:
 
     @property
     def labels(self) -> list[str]:
-        """The labels in the order that the text encoder meets them: a sound track before its video."""
-        return [label for item in self.items for label in (item.audio_label, item.visual_label) if label]
+        """In the order that the text encoder meets them."""
+        return [label for item in self.media for label in item.labels]

@@ -1,6 +1,6 @@
 """A request with every default filled in and every check made, before any weights are fetched or read. No torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from h3.checkpoint.model_configs import Part
@@ -80,6 +80,13 @@ class Job:
         )
         size = f"{self.inputs.canvas}, {self.inputs.frames} frames"
         return f"{self.request.task}, {size}, {self.steps} steps{sampler}, seed {self.seed}"
+
+    def within_film(self, start: int) -> "Job":
+        """As a window of a longer film, from its frame `start` on."""
+        return replace(self, inputs=replace(self.inputs, start=start))
+
+    def warning(self, *warnings: str) -> "Job":
+        return replace(self, warnings=(*warnings, *self.warnings))
 
     def to_json(self) -> dict[str, Any]:
         plan: dict[str, Any] = {"card": self.machine.card, "device": "cpu" if self.machine.cpu else "cuda"}

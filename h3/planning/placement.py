@@ -110,18 +110,23 @@ def place(needs: Needs, machine: Machine) -> Placement:
 
 
 def room_for_vaes(needs: Needs, machine: Machine, stage: Literal["encode", "decode"]) -> Room:
-    """For a stage that runs with no job. It keeps as many of the last job's blocks as it has room for."""
+    """For a stage that runs with no job. The weights in `needs` are the blocks that are on the device now."""
+    budget, context = _budget(needs, machine)
+    tiles = next((count for count in _TILES if not budget or _decoding(needs, count) <= budget - context), 1)
+    working = _decoding(needs, tiles) if stage == "decode" else _SLACK * needs.encode_media()
+    return replace(room_beside(working, f"to {stage}", needs.weights.resting, needs, machine), tiles=tiles)
+
+
+def room_beside(working: float, purpose: str, blocks: tuple[int, ...], needs: Needs, machine: Machine) -> Room:
+    """Room for `working` bytes, with as many of the resident `blocks` as still fit."""
     budget, context = _budget(needs, machine)
     room = budget - context if budget else math.inf
-    tiles = next((count for count in _TILES if _decoding(needs, count) <= room), 1)
-    working = _decoding(needs, tiles) if stage == "decode" else _SLACK * needs.encode_media()
     if working > room:
         needed, allowed = _rounded_up(working + context), (room + context) / GIB
-        raise DoesNotFit(f"This clip needs {needed} GiB of GPU memory to {stage}, and may have {allowed:.1f}.")
+        raise DoesNotFit(f"This clip needs {needed} GiB of GPU memory {purpose}, and may have {allowed:.1f}.")
     _host_room(needs, machine, 0, working if machine.cpu else 0)
-    held = len(needs.weights.resting)
-    blocks = max(count for count in range(held + 1) if needs.blocks(count) + working <= room)
-    return Room(needs.blocks(held) + working + needs.video_decoder + needs.audio_vae <= room, blocks, tiles, budget)
+    kept = max(count for count in range(len(blocks) + 1) if sum(blocks[:count]) + working <= room)
+    return Room(sum(blocks) + working + needs.video_decoder + needs.audio_vae <= room, kept, _TILES[0], budget)
 
 
 def _budget(needs: Needs, machine: Machine) -> tuple[int | None, int]:

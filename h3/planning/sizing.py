@@ -34,7 +34,7 @@ def measure(recipe: Recipe, inputs: Inputs, configs: ModelConfigs, machine: Mach
         frames=inputs.frames,
         text_rows=rows["text"] + (_EXPANDED_ROWS if recipe.request.expand else 0),
         given_rows=rows["given"],
-        media=tuple(given.frames.shape[:3] for given in inputs.items if given.frames is not None),
+        media=tuple(given.frames.shape[:3] for given in inputs.media if given.frames is not None),
         gpus=machine.gpus,
     )
 

@@ -67,7 +67,7 @@ class PlanCache:
         # An upload's path holds the hash of its content, so equal fields mean equal inputs.
         media = {name: value for name, value in request_json(request).items() if name not in _NOT_MEDIA}
         key = hashlib.sha256(json.dumps(media).encode()).hexdigest()[:32]
-        if request.task == "t2va":
+        if not request.media:
             return key, prepare_inputs(request, geometry)
         with self._lock:
             if key in self._known and (self._known[key][1] or not show):
@@ -77,8 +77,11 @@ class PlanCache:
             inputs = prepare_inputs(request, geometry)
             if show:
                 write_inputs(inputs, geometry, self.folder / key)
-            items = (replace(item, frames=_shape(item.frames), samples=_shape(item.samples)) for item in inputs.items)
-            inputs = replace(inputs, items=tuple(items))
+            items = (
+                replace(item, frames=_shape(item.frames), samples=_shape(item.samples), original=None)
+                for item in inputs.media
+            )
+            inputs = replace(inputs, media=tuple(items))
         with self._lock:
             self._known[key] = inputs, show
             if len(self._known) > _REMEMBERED:

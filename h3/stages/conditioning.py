@@ -4,9 +4,10 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from h3.core.geometry import Geometry, Size
+from h3.core.geometry import Geometry
 from h3.core.layout import Given, Layout, build_layout
 from h3.errors import NonFiniteError
 from h3.events import Advance, Monitor
@@ -15,14 +16,16 @@ from h3.models.encoders import text
 from h3.parallel.world import World
 from h3.stages.residency import Models
 
+Streams = tuple[Tensor | None, Tensor | None]  # float32 (channels, t, h, w) and (2, latents, channels)
+
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """One keyframe or reference through the VAEs."""
+    """One keyframe, guide or reference through the VAEs."""
 
     given: Given
-    video: Tensor | None  # float32 (channels, t, h, w)
-    audio: Tensor | None  # float32 (2, latents, channels)
+    video: Tensor | None
+    audio: Tensor | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class Conditioning:
     text: Tensor  # (text rows, text_dim)
     text_kinds: Tensor  # int64 (text rows,)
     media: tuple[Encoded, ...] = ()
+    track: Tensor | None = None  # (2, latents, channels): the start of the clip's own sound
 
     def layout(self, geometry: Geometry, inputs: Inputs) -> Layout:
         grid = geometry.grid(inputs.canvas, geometry.latent_frames(inputs.frames))
@@ -47,14 +51,15 @@ class Conditioner:
 
     def __init__(self, models: Models, world: World | None = None) -> None:
         self._models, self._world = models, world or World()
-        self._media: dict[bytes, Encoded] = {}
+        self._media: dict[bytes, Streams] = {}
         self._text: dict[tuple[str | bytes, ...], tuple[Tensor, Tensor]] = {}
 
     def __call__(self, prompt: str, inputs: Inputs, monitor: Monitor) -> Conditioning:
-        world, digests = self._world, [_digest(item) for item in inputs.items]
-        key: tuple[str | bytes, ...] = (prompt, *digests)
+        world, digests = self._world, [content_digest(item) for item in inputs.media]
+        shown = [digest for digest, item in zip(digests, inputs.media, strict=True) if item.labels]
+        key: tuple[str | bytes, ...] = (prompt, *shown)
         owners = [-(number + 1) % world.size for number in range(len(digests))]
-        own = {d: item for d, item, owner in zip(digests, inputs.items, owners, strict=True) if owner == world.rank}
+        own = {d: item for d, item, owner in zip(digests, inputs.media, owners, strict=True) if owner == world.rank}
         self._media = {digest: self._media[digest] for digest in digests if digest in self._media}
         missing = {digest: item for digest, item in own.items() if digest not in self._media}
         new_text = world.rank == 0 and key not in self._text
@@ -66,8 +71,17 @@ class Conditioner:
                     self._media[digest] = self._encode(item)
                     advance(1)
         rows, kinds = world.share(self._text.get(key))
-        media = [world.share(self._media.get(digest), owner) for digest, owner in zip(digests, owners, strict=True)]
-        return Conditioning(rows, kinds, tuple(media))
+        media, track, patch = [], None, self._models.configs.geometry.patch
+        for item, digest, owner in zip(inputs.media, digests, owners, strict=True):
+            video, audio = world.share(self._media.get(digest), owner)
+            if item.role == "track":
+                track = audio[:, : inputs.audio_latents]  # type: ignore[index]
+                continue
+            grid = None if video is None else tuple(n // size for n, size in zip(video.shape[1:], patch, strict=True))
+            frame = item.frame or 0 if item.role == "guide" else 0
+            given = Given(item.role, grid, 0 if audio is None else audio.shape[1], frame)  # type: ignore[arg-type]
+            media.append(Encoded(given, video, audio))
+        return Conditioning(rows, kinds, tuple(media), track)
 
     def _encode_text(self, prompt: str, inputs: Inputs, advance: Advance) -> tuple[Tensor, Tensor]:
         models = self._models
@@ -75,23 +89,24 @@ class Conditioner:
         rows = models.text_encoder.encode(tokens, models.tensors["text_encoder"], advance)
         return finite(rows, "the prompt"), tokens.kinds
 
-    def _encode(self, item: Item) -> Encoded:
+    def _encode(self, item: Item) -> Streams:
+        if item.latents:
+            return torch.from_numpy(item.latents.video), torch.from_numpy(item.latents.audio)
         models, geometry = self._models, self._models.configs.geometry
-        video = audio = grid = None
+        video = audio = None
         if item.frames is not None:
             chunks = max(1, (len(item.frames) - geometry.chunk_latents) // geometry.chunk_frames)
             frames = item.frames[: chunks * geometry.chunk_frames + geometry.chunk_latents]
             video = finite(models.video_vae.encode(frames, models.tensors["vae"]), item.name)
-            grid = geometry.grid(Size(frames.shape[2], frames.shape[1]), video.shape[1])
         if item.samples is not None:
             audio = finite(models.audio_vae.encode(item.samples, models.tensors["audio_vae"]), item.name)
-        return Encoded(Given(item.role, grid, 0 if audio is None else audio.shape[1]), video, audio)
+        return video, audio
 
 
-def _digest(item: Item) -> bytes:
+def content_digest(item: Item) -> bytes:
     """By content, because a file can change under its name."""
     digest = hashlib.sha256(item.role.encode())
-    for array in (item.frames, item.samples):
+    for array in (item.frames, item.samples, *(vars(item.latents).values() if item.latents else ())):
         if array is not None:
             digest.update(str(array.shape).encode())
             digest.update(np.ascontiguousarray(array).data)

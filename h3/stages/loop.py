@@ -6,7 +6,7 @@ from torch import Tensor
 
 from h3.events import Monitor
 from h3.parallel.world import World
-from h3.sampling import OnStep, Sampler, Snapshot
+from h3.sampling import OnEstimate, OnStep, Sampler, Snapshot
 from h3.stages.flows import Flow
 
 Velocities = Callable[
@@ -23,6 +23,7 @@ def denoise(
     *,
     world: World,
     monitor: Monitor,
+    on_estimate: OnEstimate | None = None,
     on_step: OnStep | None = None,
     follow_first_rank: bool = False,
 ) -> None:
@@ -33,6 +34,8 @@ def denoise(
                 velocities = model(picture.shown, sound.shown, step)
             for flow, velocity in zip((picture, sound), velocities, strict=True):
                 flow.step(step, velocity, sampler)
+            if on_estimate:
+                on_estimate(step, picture.estimates[0])
             if on_step:
                 sigmas = picture.sigmas[step + 1], sound.sigmas[step + 1]
                 now = Snapshot(step, picture.x, sound.x, *sigmas, picture.estimates[0], sound.estimates[0])

@@ -50,6 +50,11 @@ class Output:
         check_export(target, inputs, lossless=lossless)
         return cls(os.fspath(target), keep_latents, lossless)
 
+    def check_spares(self, inputs: Iterable[Path]) -> None:
+        """For inputs that were not known at first, such as a source's own references."""
+        if self.target is not None:
+            check_export(self.target, inputs, lossless=self.lossless)
+
     @property
     def path(self) -> Path | None:
         return None if self.target is None else typed_path(self.target)

@@ -80,7 +80,8 @@ class Models:
         """Download and check all that a job needs first, so that a bad VAE is not found after sampling."""
         recipe = job.recipe
         if recipe.missing:
-            path = download_file(recipe.missing.repo, recipe.missing.name, monitor)
+            advice = "Download it yourself, and give its folder as --lora-dir"
+            path = download_file(recipe.missing.repo, recipe.missing.name, monitor, advice=advice)
             lora = checked_lora(path, self.configs, job.part, recipe.source)
             recipe = replace(recipe, loras=(*recipe.loras, (lora, 1.0)), missing=None)
         self.open("text_encoder", job.part, "vae", "audio_vae", monitor=monitor)

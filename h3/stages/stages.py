@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from h3.planning.planner import plan_job, with_more_slots
 from h3.planning.sizing import measure_vaes
 from h3.record import Record, request_json, settings_json
 from h3.request import MAX_SECONDS, Request
-from h3.sampling import LatentState, OnStep
+from h3.sampling import LatentState, OnEstimate, OnStep
 from h3.stages.allocator import this_machine
 from h3.stages.conditioning import Conditioner
 from h3.stages.decoding import Picture, decode_clip, whole_picture
@@ -50,6 +50,7 @@ class Stages:
     settings: Settings
     world: World
     monitor: Monitor
+    on_estimate: OnEstimate | None = field(default=None, kw_only=True)
 
     def check(self, request: Request) -> Job:
         """This rank's own plan, with no word to the others."""
@@ -65,21 +66,27 @@ class Stages:
     def plan(self, request: Request) -> Job:
         job = self.check(request)
         # Ranks that differ in any of these would wait for one another in different collectives.
-        outline = (job.settings, job.part, job.inputs.canvas, job.inputs.frames, job.inputs.labels)
+        outline = (
+            job.settings,
+            job.part,
+            job.inputs.canvas,
+            job.inputs.frames,
+            [(item.role, item.frame) for item in job.inputs.media],
+        )
         seed, first = self.world.share((job.seed, outline))
         if outline != first:
             raise InputError(f"Rank {self.world.rank} was given another request, or other settings, than rank 0.")
         return replace(job, seed=seed)
 
-    def sample(
-        self, job: Job, state: LatentState | None = None, *, on_step: OnStep | None = None, may_change: bool = False
-    ) -> Latents:
-        """`may_change` says that `on_step` is the user's, and can change the latents."""
+    def sample(self, job: Job, state: LatentState | None = None, *, on_step: OnStep | None = None) -> Latents:
         models, world, monitor = self.models, self.world, self.monitor
         models.check(job.settings)
         start = Start.of(job, state, models.configs)
         job = with_more_slots(job, slots) if (slots := start.soft_slots) else job
         log.info(job.summary)
+        if start.first_step or (state and state.sigma):
+            sigma, steps = start.schedule.video[start.first_step], job.steps - start.first_step
+            log.info("Running the last %d of them, from a sigma of %.3f", steps, sigma)
         if job.settings.approximations:
             log.info("Approximations: %s", "; ".join(job.settings.approximations))
         warnings = _warn(job.warnings)
@@ -103,8 +110,9 @@ class Stages:
             job.sampler if callable(job.sampler) else BY_NAME[job.sampler],
             world=world,
             monitor=monitor,
+            on_estimate=self.on_estimate,
             on_step=on_step,
-            follow_first_rank=world.share(may_change or callable(job.sampler)),
+            follow_first_rank=world.share(bool(on_step) or callable(job.sampler)),
         )
         if cache := model.run.cache:
             log.info("The step cache skipped %d of %d steps", len(cache.skipped), job.steps - start.first_step)
@@ -121,7 +129,7 @@ class Stages:
             warnings=warnings,
             edits=start.edits,
         )
-        return Latents(picture.result, sound.result, record)
+        return Latents(picture.result, sound.result, record, start.own_sound)
 
     def attention(self, job: Job, layout: Layout) -> Attention:
         head_dim, models = job.needs.config.attention_head_dim, self.models
@@ -144,14 +152,22 @@ class Stages:
 
         def later(video: Tensor) -> Runs:
             alone = replace(self, world=World(), monitor=Monitor())
-            with torch.no_grad(), alone.on_device():
-                alone.open_vaes("decode", size, frames)
-                yield from self.models.video_vae.decode(video, self.models.tensors["vae"])
+            alone.open_vaes("decode", size, frames)
+            runs = alone.decode_video(video)
+            while True:
+                with torch.no_grad(), alone.on_device():  # neither may reach the caller's code between two runs
+                    if (run := next(runs, None)) is None:
+                        return
+                yield run
 
         with safety_copy(latents, output, self.world) if keep else nullcontext():
             self.open_vaes("decode", size, frames, room)
             picture = picture or whole_picture(latents)
             return decode_clip(self.models, latents, picture, later, output, self.world, self.monitor)
+
+    def decode_video(self, video: Tensor) -> Runs:
+        """After `open_vaes`."""
+        return self.models.video_vae.decode(video, self.models.tensors["vae"], self.world)
 
     def encode(self, runs: Runs, size: Size, frames: int, samples: np.ndarray) -> tuple[Tensor, Tensor]:
         """Latents of 17n + 5 frames of `size`, and of their sound at the model's rate. Rank 0 does the work."""

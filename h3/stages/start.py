@@ -9,7 +9,7 @@ from torch import Tensor
 from h3.checkpoint.model_configs import ModelConfigs
 from h3.core.schedule import GIVEN_TIME, Schedule
 from h3.errors import InputError
-from h3.latents import to_rows
+from h3.latents import OwnSound, to_rows
 from h3.models.dit.modulation import soft_levels
 from h3.planning.job import Job
 from h3.sampling import LatentState
@@ -72,6 +72,14 @@ class Start:
         facts = {"steps": self.job.steps - self.first_step, "sigma": sigmas[0], "audio_sigma": sigmas[1]}
         return [*self.state.source.record.edits, {"kind": "sample", **facts}]
 
+    @property
+    def own_sound(self) -> OwnSound | None:
+        """The request's track, or that of a source whose sound is wholly held."""
+        if (track := self.job.inputs.track) and track.original:
+            return OwnSound.until(track.original, self.job.inputs.seconds)
+        source = self.state.source if self.state and not self.audio_mask.any() else None
+        return source.own_sound if source and not source.record.canvas else None
+
     def draw(self, conditioning: Conditioning, device: torch.device) -> tuple[list[Tensor], Flow, Flow]:
         """The given pictures' rows, the picture and the sound.
 
@@ -88,9 +96,14 @@ class Start:
         audio = torch.randn(*self.audio_mask.shape, config.audio_in_channels, generator=generator)
         picture = Flow("picture", self.schedule.video, video.to(device), generator)
         sound = Flow("sound", self.schedule.audio, audio.to(device), generator)
+        source, mask = torch.zeros_like(audio), self.audio_mask.clone()
         if state := self.state:
             picture.start_from(state.source.video, self.video_mask, self._first_sigma(picture), patch)
-            sound.start_from(state.source.audio, self.audio_mask, self._first_sigma(sound))
+            source.copy_(state.source.audio)
+        if (track := conditioning.track) is not None:
+            source[:, : track.shape[1]], mask[:, : track.shape[1]] = track, 0
+        if state or track is not None:
+            sound.start_from(source, mask, self._first_sigma(sound))
         return given, picture, sound
 
     def _first_sigma(self, flow: Flow) -> float | None:

@@ -102,7 +102,7 @@ class Pool:
     def _lay_out(self, roles: Roles, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Slots, positions, and which rows of the stills are given."""
         canvas, frames = self.bucket.canvas, self.bucket.frames
-        given = [Given(role, GEOMETRY.grid(picture_size(role, canvas))) for role in roles]
+        given = [Given(role, GEOMETRY.grid(picture_size(role, canvas))) for role in roles]  # type: ignore[arg-type]
         grid = GEOMETRY.grid(canvas, GEOMETRY.latent_frames(frames))
         layout = build_layout(kinds, given, grid, GEOMETRY.audio_latents(frames))
 

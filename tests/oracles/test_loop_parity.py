@@ -20,6 +20,11 @@ REFERENCES = (
     h3.Video(frames(60, 64, 32, seed=1), sound=h3.Sound(stereo(80_000), 32_000)),
     h3.Sound(stereo(70_000, 300, 900), 32_000),
 )
+GUIDES = (
+    h3.Guide(picture(64, 32, seed=2), at=9 / 24),
+    h3.Guide(h3.Video(frames(5, 64, 32), sound=h3.Sound(stereo(7_000), 32_000)), at=-0.4),
+    h3.Guide(h3.Sound(stereo(40_000, 500, 800), 32_000), at=1 / 6),
+)
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +59,8 @@ def their_arguments(conditioning, latents):
             video = GIVEN_TIME * video + (1 - GIVEN_TIME) * torch.randn(video.shape, generator=generator)
         if item.given.role in ("first", "last"):
             guides.append((0 if item.given.role == "first" else -1, video, None))
+        elif item.given.role == "guide":
+            guides.append((item.given.frame, video, item.audio))
         else:
             references.append((video, item.audio))
     return {
@@ -77,8 +84,14 @@ def gaps(latents, theirs):
 
 @pytest.mark.parametrize(
     ("part", "fields"),
-    [("transformer", {}), ("transformer", KEYFRAMES), ("transformer_ref", {"references": REFERENCES})],
-    ids=["text", "keyframes", "references"],
+    [
+        ("transformer", {}),
+        ("transformer", KEYFRAMES),
+        ("transformer_ref", {"references": REFERENCES}),
+        ("transformer", {"guides": GUIDES}),
+        ("transformer_ref", {"guides": GUIDES, "references": REFERENCES, **KEYFRAMES}),
+    ],
+    ids=["text", "keyframes", "references", "guides", "all at once"],
 )
 def test_euler_matches(sample, diffusers_dits, part, fields):
     latents, arguments = sample(**fields)
@@ -88,6 +101,13 @@ def test_euler_matches(sample, diffusers_dits, part, fields):
 def test_res_multistep_matches(sample, diffusers_dits):
     latents, arguments = sample(sampler="res_multistep", steps=6)
     assert max(gaps(latents, their_loop(diffusers_dits["transformer"], sampler="res_multistep", **arguments))) <= 1e-4
+
+
+def test_a_driving_sound_matches(sample, diffusers_dits):
+    latents, arguments = sample(sound=h3.Sound(stereo(40_000), 32_000))
+    assert (
+        max(gaps(latents, their_loop(diffusers_dits["transformer"], driving_sound=latents.audio, **arguments))) <= 1e-4
+    )
 
 
 def masks(kind, source):

@@ -55,7 +55,7 @@ class Tokeniser:
             return groups, f"<|vision_start|>{pad * (height * width // pictures.merge_size**2)}<|vision_end|>"
 
         for item in items:
-            pieces += [(f"{label}: ", Kind.TEXT) for label in (item.audio_label, item.visual_label) if label]
+            pieces += [(f"{label}: ", Kind.TEXT) for label in item.labels]
             if item.frames is None:
                 continue
             if item.role != "video":

@@ -55,7 +55,7 @@ class VideoVae:
         """float32 (channels, t, h, w) to uint8 (frames, H, W, 3), in runs of about 17 frames, on every rank."""
         # A run is collected only once the next is queued, so the device never waits for the caller.
         waiting = None
-        for pixels in self._chunks(latents.to(self._device) * self._std + self._mean, tensors, world or World()):
+        for pixels in self._chunks(latents, tensors, world or World()):
             sent = _ToHost(pixels * self._pixel_std + self._pixel_mean)
             if waiting:
                 yield waiting.frames()
@@ -70,7 +70,12 @@ class VideoVae:
         span = stride * model.temporal_compression_ratio
         tail = None
         for start in range(0, latents.shape[1] - model.token_overlap, stride):
-            pixels = self._frames(latents[:, start : start + stride + model.token_overlap], tensors, world)
+            chunk = latents[:, start : start + stride + model.token_overlap].contiguous()
+            if (
+                self._device.type == "cuda" and not chunk.is_cuda
+            ):  # from pageable memory, the copy would wait for the GPU
+                chunk = chunk.pin_memory().to(self._device, non_blocking=True)
+            pixels = self._frames(chunk.to(self._device) * self._std + self._mean, tensors, world)
             body = pixels[:, skipped:span]
             if tail is not None:
                 fade_in(body, tail, model.frame_overlap, dim=-3)
