@@ -13,7 +13,7 @@ from h3.events import Monitor
 from h3.inputs import prepare_inputs
 from h3.latents import from_rows, to_rows
 from h3.stages.conditioning import Conditioner
-from scripts.train_demo import loop
+from scripts.train_demo import loop, text, vaes
 from scripts.train_demo.data import PADDING, Pool
 from scripts.train_demo.dit import load_encoders
 from scripts.train_demo.forward import silence_last_channel, velocities
@@ -27,7 +27,11 @@ CPU, BUCKET = torch.device("cpu"), Bucket(Size(96, 64), 22, 6, 2)
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
     plan = Plan(tmp_path_factory.mktemp("training"), CPU, steps=dict.fromkeys(STAGES, 1), buckets=(BUCKET,))
-    train(plan, STAGES)
+    with pytest.MonkeyPatch.context() as patch:  # the stages that do not go by the buckets get small batches too
+        patch.setattr(text, "_BATCH", 8)
+        patch.setattr(vaes, "WIDE", Size(32, 32))
+        patch.setattr(vaes, "_CLOSE_UP", Size(16, 16))
+        train(plan, STAGES)
     return plan
 
 
