@@ -1,5 +1,6 @@
 """All that a client may choose from, and the translation between its names and the server's paths."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -101,11 +102,28 @@ def _lora_path(text: str, known: dict[str, Path]) -> str:
 
 def _map_media(fields: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
     """Request's fields, with `change` applied to everything that names a file."""
-    references = fields.get("references") or []
-    if not isinstance(references, list):
-        references = [references]
+
+    def file(entry: Any) -> dict[str, Any]:
+        return entry | {"path": change(entry.get("path"))} if isinstance(entry, dict) else {"path": change(entry)}
+
+    def guide(entry: Any) -> dict[str, Any]:
+        if isinstance(entry, str) and (typed := re.fullmatch(r"(?s)(.+)@([^@/\\]+)", entry)):
+            entry = {"source": typed[1], "at": typed[2]}
+        if not isinstance(entry, dict):
+            raise InputError(f'guides: expected URI@SECONDS or {{"source": URI, "at": SECONDS}}, not {entry!r:.80}.')
+        return entry | {"source": file(entry.get("source"))}
+
+    references, guides = (_listed(fields.get(name)) for name in ("references", "guides"))
     if len(references) > MAX_REFERENCES:
         raise InputError(f"The model takes at most {MAX_REFERENCES} references, not {len(references)}.")
-    listed = [entry if isinstance(entry, dict) else {"path": entry} for entry in references]
     changed = {name: change(fields[name]) for name in KEYFRAMES if fields.get(name) is not None}
-    return fields | changed | {"references": [entry | {"path": change(entry.get("path"))} for entry in listed]}
+    changed["references"] = list(map(file, references))
+    if "guides" in fields:
+        changed["guides"] = list(map(guide, guides))
+    if fields.get("sound") is not None:
+        changed["sound"] = file(fields["sound"])
+    return fields | changed
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []

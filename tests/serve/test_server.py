@@ -1,8 +1,11 @@
-"""Real clients against one real server with two ranks and a key."""
+"""Real clients against one real server with two ranks and a key, on a folder that the last release left."""
 
 import json
+import os
 import shutil
+import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +25,7 @@ from tests.serve.support import refusal, write_lora
 from tests.serve.tls_proxy import tls_proxy
 
 KEY = "open-sesame"
+STORED = Path(__file__).parents[1] / "stored/1.store"
 SHORT = {"prompt": "A red circle", "seconds": 0.9, "short_edge": 64, "steps": 2, "seed": 1}
 ENDLESS = SHORT | {"steps": 1000}
 
@@ -29,12 +33,28 @@ ENDLESS = SHORT | {"steps": 1000}
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, media):
     folder = tmp_path_factory.mktemp("server")
+    shutil.copytree(STORED, folder / "outputs")
     loras = write_lora(folder / "loras/ink.safetensors").parent
     (config := folder / "quick.toml").write_text("steps = 2")
     flags = ["--gpus", "2", "--media-dir", str(media), "--lora-dir", str(loras), "--config", str(config)]
     with Server(folder, *flags, key=KEY) as server:
         server.ready()
         yield server
+
+
+@pytest.fixture
+def desktop(monkeypatch):
+    """A server that is started from here on has no POSIX calls, and a SOCKS proxy that it must not use."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("without_posix")), prepend=os.pathsep)
+    probe = "import socket; __name__ = 'h3.probe'; assert not hasattr(socket, 'AF_UNIX'); import fcntl"
+    assert b"No module named 'fcntl'" in subprocess.run([sys.executable, "-c", probe], capture_output=True).stderr
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("https_proxy", f"socks://127.0.0.1:{proxy.getsockname()[1]}")  # as GNOME writes it
+        yield
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
 
 
 def submit(server, fields):
@@ -56,6 +76,16 @@ def gone(processes):
             return process.status() != psutil.STATUS_ZOMBIE
 
     return not any(map(runs, processes))
+
+
+def test_the_last_releases_queue_runs(server):
+    waiting = server.http.get("/v1/videos?order=asc").json()["data"][3:5]
+    resumed, queued = (server.ended(video["id"])["file_paths"] for video in waiting)
+    made = [Record.read(path) for path in resumed + queued]
+    assert [record.request["seed"] for record in made] == [2**64 - 2, 2**64 - 1, 5]
+    assert made[1].settings["video_shift"] == 6
+    assert made[2].request["first_frame"].endswith("red square.png")
+    assert Path(resumed[0]).read_bytes() == (STORED / "clips" / waiting[0]["id"] / "0.mp4").read_bytes()
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
@@ -194,7 +224,7 @@ def test_a_killed_rank_fails_one_job(server):
     assert gone(ranks)
 
 
-def test_a_killed_server_leaves_no_rank_and_loses_no_job(server):
+def test_a_killed_server_leaves_no_rank_and_loses_no_job_even_on_a_desktop(server, desktop):
     finished = submit(server, SHORT)
     clip = content(server, finished)
     running, waiting = submit(server, SHORT | {"steps": 10, "n": 3}), submit(server, SHORT)
@@ -211,3 +241,6 @@ def test_a_killed_server_leaves_no_rank_and_loses_no_job(server):
     assert content(server, waiting)
     assert len({content(server, running, variant=take) for take in range(3)}) == 3
     assert (server.outputs / "clips" / running / "0.mp4").stat().st_mtime_ns == first_take.st_mtime_ns
+    assert server.http.get("/").is_success
+    assert not server.ranks()[0].net_connections("all")
+    assert "Traceback" not in server.log.read_text()
