@@ -19,6 +19,7 @@ from h3.serve.uploads import Uploads
 
 KEYFRAMES = ("first_frame", "last_frame")
 
+_UNREAD = Path("unread")
 _OF_THE_SERVER = {"files", "memory", "parallel", "expansion"}  # settings that a stored job does not keep
 
 
@@ -84,7 +85,9 @@ class Catalogue:
 
     @staticmethod
     def with_media(fields: dict[str, Any], resolve: Callable[[Any], Path]) -> Request:
-        Request(**_map_media(fields, lambda _: "unread"))  # all else is checked before anything is fetched
+        unread = Request(**_map_media(fields, lambda _: _UNREAD))  # all else is checked before anything is fetched
+        if set(unread.files) - {_UNREAD}:  # a field that `_map_media` does not know must never name the server's files
+            raise InputError("This server cannot take a file in one of these fields.")
         return Request(**_map_media(fields, resolve))
 
     def _lora_paths(self, loras: list[Any]) -> list[str]:
@@ -117,9 +120,7 @@ def _map_media(fields: dict[str, Any], change: Callable[[Any], Any]) -> dict[str
     if len(references) > MAX_REFERENCES:
         raise InputError(f"The model takes at most {MAX_REFERENCES} references, not {len(references)}.")
     changed = {name: change(fields[name]) for name in KEYFRAMES if fields.get(name) is not None}
-    changed["references"] = list(map(file, references))
-    if "guides" in fields:
-        changed["guides"] = list(map(guide, guides))
+    changed |= {"references": list(map(file, references)), "guides": list(map(guide, guides))}
     if fields.get("sound") is not None:
         changed["sound"] = file(fields["sound"])
     return fields | changed

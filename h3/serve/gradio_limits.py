@@ -15,6 +15,8 @@ _NEEDED = re.compile(
     r"(info|app_id|upload|upload_progress|cancel|reset|queue/(join|data|status))/?|(call|run|heartbeat)/.*"
     r"|file=(/|[A-Za-z]:[/\\]).*"
 )
+# Gradio wants a value for every input, and ignores further ones. A client need not know of inputs that came after it.
+_BY_POSITION, _NOT_GIVEN = ("call/generate", "run/generate"), [None] * 16
 _NO_URLS = "This route fetches no URLs. Upload the file."
 
 
@@ -35,11 +37,13 @@ class GradioLimits:
 
         body = await Request(scope, receive).body()
         try:
-            json.loads(body, object_hook=_check_file)
+            fields = json.loads(body, object_hook=_check_file)
         except HttpRefusal:
             raise
         except (ValueError, RecursionError):
             raise HttpRefusal("The body is not JSON.") from None
+        if route in _BY_POSITION and isinstance(fields, dict) and isinstance(fields.get("data"), list):
+            body = json.dumps(fields | {"data": fields["data"] + _NOT_GIVEN}).encode()
         unread = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:

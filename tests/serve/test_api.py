@@ -76,6 +76,25 @@ def test_a_form_loses_no_repeated_field(connect, media):
     assert "'loras' is not JSON" in refusal(post("references", loras="['ink']"))
 
 
+def test_guides_and_a_sound_are_uploads_like_any_other_file(connect, media, tmp_path):
+    client, closed = connect(media_dir=media), connect(outputs=tmp_path / "closed")
+    picture, voice = str(media / "wide.png"), str(media / "voice.wav")
+    spellings = [
+        {"guides": [f"{picture}@1.5"], "sound": voice},
+        {"guides": {"source": picture, "at": 1.5}, "sound": {"path": voice}},
+        {"guides": [{"source": {"path": picture}, "at": 1.5}], "sound": voice},
+    ]
+    for fields in spellings:
+        order = order_of(client, client.post("/v1/videos", json={"prompt": "A kite", "seconds": 2, **fields}))
+        request = client.service.catalogue.request(order.request)
+        assert [path.name for path in request.files] == ["wide.png", "voice.wav"]
+        assert all(path.is_relative_to(client.service.uploads.folder) for path in request.files)
+        assert request.guides[0].at == 1.5
+        for name, value in fields.items():
+            assert "reads no paths" in refusal(closed.post("/v1/videos", json={"prompt": "A kite", name: value}))
+    assert len(client.service.store.uploads()) == 2
+
+
 def test_routes_as_people_type_them(connect):
     client = connect()
     assert client.post("/v1/videos/", json={"prompt": "A kite"}).json()["status"] == "queued"
@@ -108,7 +127,9 @@ def test_a_bad_body_gets_its_cause_and_queues_nothing(connect, body, cause):
 
 
 _NAMES = "prompt task target conditions size model preset loras n seed steps references first_frame input_reference"
-_KEYS = st.sampled_from([*_NAMES.split(), "uri", "path", "type", "role", "self", "short_edge"])
+_KEYS = st.sampled_from(
+    [*_NAMES.split(), "uri", "path", "type", "role", "self", "short_edge", "guides", "sound", "source"]
+)
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.just("\ud800"),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=3),

@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 import shutil
 import sqlite3
@@ -8,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from h3 import InputError
+from h3 import InputError, Request
 from h3.serve import store_rows
 from h3.serve.http_refusals import HttpRefusal
+from h3.serve.rank_messages import ExpandTask
 from h3.serve.store import Store
 from h3.serve.stored_job import MOST_INTERRUPTIONS, StoredJob, StoredOrder, Take, TakeId
 from tests.serve.support import refusal
@@ -157,3 +159,12 @@ def test_a_newer_damaged_or_foreign_store_is_refused_and_left_alone(tmp_path):
         with pytest.raises(InputError, match=cause):
             Store(tmp_path / name)
         assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("overrides", [{}, {"steps": 50}])
+def test_stored_settings_tell_steps_that_were_given_from_the_default(open_service, overrides):
+    service = open_service()
+    (job,) = service.submit({"prompt": "A kite"}, None, overrides)
+    settings = service.catalogue.settings_of(service.store.get(job.id).order)
+    task = pickle.loads(pickle.dumps(ExpandTask(request=Request(prompt="A kite"), settings=settings)))
+    assert (task.settings.steps, task.settings.steps_given) == (50, bool(overrides))
