@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -10,8 +11,12 @@ from playwright.sync_api import expect
 
 from h3.media import read_clip
 from h3.record import Record
+from tests.serve.studio.driver import KEY, PATIENCE
+from tests.serve.support import until
 
 pytestmark = pytest.mark.usefixtures("ranks")
+
+FIREFOX, GECKODRIVER = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
 
 
 def make_small(studio, steps=2):
@@ -103,3 +108,51 @@ def test_a_run_shows_its_preview_outlives_a_reload_and_can_be_cancelled(studio, 
     make_small(studio)
     studio.add_references(media / "walk.mp4", media / "voice.wav", media / "wide.png")
     assert Record.read(play(studio, "Move as in <Video 1>")).request["prompt"] == "Move as in <Video 1>"
+
+
+@pytest.mark.skipif(not (FIREFOX and GECKODRIVER), reason="needs Firefox and geckodriver on PATH")
+def test_the_main_path_in_firefox(served, media, tmp_path):
+    """Through Selenium, because Playwright drives only its own build of Firefox."""
+    webdriver, (service, url) = pytest.importorskip("selenium.webdriver"), served
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    options = webdriver.FirefoxOptions()
+    options.binary_location = FIREFOX
+    options.add_argument("--headless")
+    options.set_preference("network.dns.disabled", True)  # keeps it from calling its maker's servers
+    options.set_preference("browser.download.folderList", 2)  # the folder named next
+    options.set_preference("browser.download.dir", str(tmp_path))
+    with webdriver.Firefox(options, webdriver.FirefoxService(GECKODRIVER)) as browser:
+        waiting = WebDriverWait(browser, PATIENCE / 1000, 0.1)
+
+        def find(selector, language="css selector"):
+            return waiting.until(lambda _: browser.find_element(language, selector))
+
+        def click(text):
+            find(f'//*[self::button or self::a or self::summary][.="{text}"]', "xpath").click()
+
+        def wait_for(script):
+            waiting.until(lambda _: browser.execute_script(f"return {script}"))
+
+        browser.get(url)
+        find("#password").send_keys(KEY + webdriver.Keys.ENTER)
+        find("[value=References]").click()
+        find("[aria-label='Add references']").send_keys(str(media / "wide.png"))
+        find("#prompt").send_keys("A red circle as in")
+        click("<Picture 1>")
+        click("More settings")
+        for name, typed in (("seconds", webdriver.Keys.BACKSPACE + "0.5"), ("seed", "7"), ("steps", "2")):
+            find(f"#field-{name}").send_keys(typed)
+        click("Expand")
+        assert find("#findings .good").text == "The structure is right."
+        click("Generate")
+        until(lambda: service.store.search(seed=7))
+        job = service.store.search(seed=7)[0].job
+        find(f".h3-stage video[src*='{job.id}']")
+        wait_for("((v) => v.currentTime > 0 && v.mozHasAudio && !v.muted)(document.querySelector('.h3-stage video'))")
+        click("Download")
+        saved, made = tmp_path / "a-red-circle-as-in-picture-7.mp4", service.clips.file(job.id, 0).read_bytes()
+        until(lambda: saved.exists() and saved.read_bytes() == made)
+        for typed, count in (("picture 7", 1), ("7", 0)):
+            find("[type=search]").send_keys(typed)
+            wait_for(f"document.querySelectorAll('.h3-tile').length === {count}")

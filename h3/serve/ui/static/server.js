@@ -26,13 +26,15 @@ export async function upload(file, limit) {
 
 export const fileOf = (id, take, variant) => `v1/videos/${id}/content?variant=${variant}&take=${take}`;
 
-// Returns a function that calls `ask`, and hands the answer to `use` unless it has been called again since.
+// Returns a function that calls `ask`, and hands the answer to `use` unless a later call's answer came first.
 export function latest(ask, use) {
-  let asked = 0;
+  let asked = 0, used = 0;
   return async () => {
     const mine = ++asked;
     const answer = await ask();
-    if (mine === asked) use(answer);
+    if (mine < used) return;
+    used = mine;
+    use(answer);
   };
 }
 
@@ -50,7 +52,7 @@ export const poll = latest(
   },
 );
 
-// Calls `listener` at the start, when any job has changed, and when the server is back.
+// Calls `listener` with the server's first news, when any job has changed, and when the server is back.
 export function onJobsChanged(listener) {
   let seen;
   state.subscribe(({ revision }) => {

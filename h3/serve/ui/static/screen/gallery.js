@@ -86,6 +86,7 @@ export function gallery(offer) {
     return control;
   }
 
+  fetchJobs();
   onJobsChanged(fetchJobs);
   watching.subscribe(() => drawRows(rows));
   new IntersectionObserver((seen) => seen.at(-1).isIntersecting && older.click(), { root: scroller, rootMargin: "300px" }).observe(older);
