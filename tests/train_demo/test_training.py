@@ -7,7 +7,7 @@ import torch
 from diffusers import ModularPipeline
 
 import h3
-from h3.bench.toy.render import picture
+from h3.bench.toy.render import picture, samples
 from h3.core.geometry import Size
 from h3.events import Monitor
 from h3.inputs import prepare_inputs
@@ -31,6 +31,7 @@ def plan(tmp_path_factory):
         patch.setattr(text, "_BATCH", 8)
         patch.setattr(vaes, "WIDE", Size(32, 32))
         patch.setattr(vaes, "_CLOSE_UP", Size(16, 16))
+        patch.setattr(vaes, "samples", lambda scenes, *rest: samples(scenes[:6], *rest))
         train(plan, STAGES)
     return plan
 
