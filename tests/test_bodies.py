@@ -51,6 +51,12 @@ def test_keyframes_go_by_index_and_references_by_order():
     assert request.reference_short_edge == "match"
 
 
+def test_keyframes_go_beside_references():
+    (request,) = read(task="ref2va", conditions=[reference("image", "a.png"), keyframe(-1)]).requests
+    assert (request.task, request.last_frame) == ("ref2va", Path("-1.png"))
+    assert request.references == (MediaFile(path="a.png"),)
+
+
 def test_sglangs_defaults_and_a_clients_usual_size_change_nothing():
     defaults = {
         **{"enhance_prompt": False, "n": 1, "seconds": 4, "size": "", "generator_device": "cuda", "lora": None},
