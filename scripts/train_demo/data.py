@@ -15,25 +15,15 @@ from h3.core.geometry import FPS
 from h3.core.layout import Given, build_layout
 from h3.latents import to_rows
 from h3.models.dit.modulation import slots_of
-from scripts.train_demo.examples import Roles, draw_example, draw_scene, picture_size
+from scripts.train_demo.batches import PADDING, Batch
+from scripts.train_demo.editing import with_clip, with_held, with_pictures
+from scripts.train_demo.examples import Roles, draw_editing_scene, draw_example, picture_size
 from scripts.train_demo.plan import GEOMETRY, SQUARE, Bucket, Plan
 from scripts.train_demo.text import Reader
 from scripts.train_demo.vaes import encode_audio, encode_video, normalised
 
-PADDING = -1  # in place of a slot
 _FRAMES_AT_ONCE, _PROMPTS_AT_ONCE = 4096, 4096
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Clean rows in H3's order, with padding after the text and after the given rows."""
-
-    text: Tensor  # (examples, rows, text_dim)
-    given: Tensor  # (examples, rows, channels * 4)
-    audio: Tensor  # (examples, rows, channels)
-    video: Tensor  # (examples, rows, channels * 4)
-    slots: Tensor  # int64 (examples, all rows): each row's slot of the AdaLN tables
-    positions: Tensor  # (examples, all rows, 3)
+_GUIDES = 12  # frames of each clip that are also encoded alone, to be pinned as pictures
 
 
 @dataclass(frozen=True)
@@ -48,14 +38,16 @@ class Pool:
     def __init__(self, plan: Plan, bucket: Bucket, encoders: Encoders) -> None:
         self.bucket, self._plan, self._encoders = bucket, plan, encoders
         rng = plan.seeded(bucket)
-        drawn = [draw_scene(rng) for _ in range(bucket.clips)]
+        drawn = [draw_editing_scene(bucket, rng) for _ in range(bucket.clips)]
         self.examples = [
             draw_example(*clip, bucket.frames, rng) for clip in drawn for _ in range(plan.prompts_per_clip)
         ]
 
-        scenes, size = [scene for scene, _ in drawn], _FRAMES_AT_ONCE // bucket.frames
+        scenes, size = [scene for scene, _ in drawn], int(_FRAMES_AT_ONCE / bucket.frames / bucket.scale**2)
         parts = [self._encode(scenes[first : first + size], rng) for first in range(0, len(scenes), size)]
-        self._video, self._audio, self._stills = map(torch.cat, zip(*parts, strict=True))
+        self._video, self._audio, self._stills, self._guides, self._guide_frames = map(
+            torch.cat, zip(*parts, strict=True)
+        )
 
         starts = range(0, len(self.examples), _PROMPTS_AT_ONCE)
         read = [encoders.reader(self.examples[n : n + _PROMPTS_AT_ONCE], bucket.canvas) for n in starts]
@@ -72,16 +64,26 @@ class Pool:
         self._slots, self._positions, self._given = (torch.stack(column).to(plan.device) for column in columns)
 
     def draw(self) -> Batch:
-        return self.batch(torch.randint(len(self.examples), (self.bucket.batch,), device=self._plan.device))
+        bucket = self.bucket
+        examples = torch.randint(len(self.examples), (bucket.batch,), device=self._plan.device)
+        batch, clips = self.batch(examples), examples // self._plan.prompts_per_clip
+        grid = GEOMETRY.grid(bucket.canvas, GEOMETRY.latent_frames(bucket.frames))
+        if bucket.task == "pictures":
+            chosen = clips[:, None], torch.randint(_GUIDES, (bucket.batch, 2), device=clips.device)
+            return with_pictures(batch, self._guides[chosen].float(), self._guide_frames[chosen])
+        return with_clip(batch, grid) if bucket.task == "clip" else with_held(batch, grid) if bucket.task else batch
 
     def batch(self, examples: Tensor) -> Batch:
         clips, layouts = examples // self._plan.prompts_per_clip, self._layout[examples]
         given = self._stills[clips[:, None], self._given[layouts]]
-        rows = (x.float() for x in (self._text[examples], given, self._audio[clips], self._video[clips]))
+        rows = (
+            x.float()
+            for x in (self._text[examples], given, self._audio[clips, :0], self._audio[clips], self._video[clips])
+        )
         return Batch(*rows, slots=self._slots[layouts], positions=self._positions[layouts])  # type: ignore[misc]
 
-    def _encode(self, scenes: Sequence[Scene], rng: Random) -> tuple[Tensor, Tensor, Tensor]:
-        """Rows of the video, of the sound, and of three stills: the first frame, the last, and a portrait."""
+    def _encode(self, scenes: Sequence[Scene], rng: Random) -> tuple[Tensor, ...]:
+        """Rows of the video, the sound, three stills (first frame, last, portrait) and guides; the guides' frames."""
         bucket, device, vae, audio_vae = self.bucket, self._plan.device, self._encoders.video, self._encoders.audio
 
         def rows(frames: Tensor) -> Tensor:
@@ -97,7 +99,12 @@ class Pool:
 
         sounds = samples(scenes, GEOMETRY.audio_latents(bucket.frames) * GEOMETRY.audio_hop, device)
         audio = normalised(audio_vae, encode_audio(audio_vae, sounds)).mT
-        return rows(frames), audio.reshape(len(scenes), -1, audio.shape[-1]).half(), stills
+        guides = guide_frames = torch.empty(0, device=device)
+        if bucket.task == "pictures":
+            guide_frames = torch.randint(bucket.frames, (len(scenes), _GUIDES), device=device)
+            pictures = pixels(scenes, bucket.canvas, guide_frames / FPS).transpose(1, 2).flatten(0, 1)
+            guides = rows(pictures[:, :, None]).unflatten(0, guide_frames.shape)
+        return rows(frames), audio.reshape(len(scenes), -1, audio.shape[-1]).half(), stills, guides, guide_frames
 
     def _lay_out(self, roles: Roles, kinds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Slots, positions, and which rows of the stills are given."""

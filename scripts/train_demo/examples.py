@@ -14,7 +14,7 @@ from h3.expansion.brief import Brief
 from h3.expansion.template import template
 from h3.inputs import Inputs, Item
 from h3.inputs.types import Role
-from scripts.train_demo.plan import SQUARE
+from scripts.train_demo.plan import SQUARE, Bucket
 
 Roles = tuple[Role, ...]
 
@@ -39,6 +39,19 @@ def draw_scene(rng: Random) -> tuple[Scene, list[Roles]]:
     if kind < 0.06:
         scene = replace(scene, ground=any_ground(scene.rgb, rng))
     return scene, tasks
+
+
+def draw_editing_scene(bucket: Bucket, rng: Random) -> tuple[Scene, list[Roles]]:
+    """As `draw_scene`. Where guides or held rows tell it, a shape can be anywhere, and at any point of its course."""
+    scene, tasks = draw_scene(rng)
+    scene = replace(scene, radius=scene.radius * bucket.scale)
+    if bucket.task is None:
+        return scene, tasks
+    if rng.random() < 0.6:
+        scene = replace(scene, start=(rng.random(), rng.random()))
+    if rng.random() < {"pictures": 0, "clip": 0.8, "held": 0.3}[bucket.task]:
+        scene = replace(scene, since=rng.uniform(0, 12))
+    return scene, [(), (), ("first",), ("picture",)]
 
 
 def draw_example(scene: Scene, tasks: list[Roles], frames: int, rng: Random, *, strays: bool = True) -> Example:

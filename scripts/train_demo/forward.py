@@ -10,7 +10,7 @@ from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
 
 from h3.models.dit.modulation import SLOTS, clocks_at
 from h3.models.dit.names import MODALITIES
-from scripts.train_demo.data import PADDING, Batch
+from scripts.train_demo.batches import PADDING, Batch
 
 
 def block_forward(
@@ -44,7 +44,8 @@ def velocities(
         times = dit.time_proj(clocks_at(video_time, audio_time).flatten())
         embedded = silu(dit.time_embedder(times)).unflatten(0, (len(slots), -1))
         embedded = torch.stack([embedded[:, clock] for clock, _ in SLOTS], 1)
-        given, audio, video = dit.proj_in(batch.given), dit.audio_proj_in(batch.audio), dit.proj_in(batch.video)
+        given = torch.cat([dit.proj_in(batch.given), dit.audio_proj_in(batch.given_audio)], 1)
+        audio, video = dit.audio_proj_in(batch.audio), dit.proj_in(batch.video)
     x = torch.cat([dit.token_refiner.final_norm(text), given, audio, video], 1)
 
     modalities = torch.stack([torch.eye(MODALITIES, device=x.device)[modality] for _, modality in SLOTS])[..., None]
@@ -55,7 +56,7 @@ def velocities(
     with torch.autocast(padding.device.type, enabled=False):
         shift, scale = (slots @ dit.norm_out.linear(embedded)).chunk(2, -1)
         x = dit.norm_out.norm(x) * (1 + scale) + shift
-        _, audio, video = x.tensor_split([-audio.shape[1] - video.shape[1], -video.shape[1]], 1)
+        audio, video = batch.generated(x)
         return dit.proj_out(video), dit.audio_proj_out(audio)
 
 

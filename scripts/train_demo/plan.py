@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
+from typing import Literal
 
 import torch
 
@@ -11,6 +12,7 @@ from h3.core.geometry import Geometry, Size
 # A row covers 16x16 pixels, so five seconds of a small canvas still fill 42 blocks of attention.
 GEOMETRY = Geometry(short_edge=96, max_pixels=96 * 160, reference_short_edge=96, latent_scale=8)
 WIDE, TALL, SQUARE = (GEOMETRY.canvas(aspect) for aspect in (16 / 9, 9 / 16, 1))
+LARGE = Size(2 * WIDE.width, 2 * WIDE.height)  # for upscaling
 SHIFTS = {"scheduler": 12.0, "audio_scheduler": 3.0}  # the released model's
 
 DIT = {
@@ -80,6 +82,13 @@ class Bucket:
     frames: int
     clips: int
     batch: int
+    # What the model is given beside the prompt: see editing.py. None is a plain request.
+    task: Literal["pictures", "clip", "held"] | None = None
+
+    @property
+    def scale(self) -> float:
+        """A larger canvas shows the same scenes, larger."""
+        return max(1, min(self.canvas.width, self.canvas.height) / GEOMETRY.short_edge)
 
 
 BUCKETS = (
@@ -91,6 +100,25 @@ BUCKETS = (
     Bucket(TALL, 124, 1000, 32),
     Bucket(SQUARE, 124, 1000, 48),
 )
+# The last stage. Nearly half of its clips are plain, so that the model forgets nothing.
+EDITING_BUCKETS = (
+    Bucket(WIDE, 124, 1700, 32),
+    Bucket(WIDE, 39, 500, 96),
+    Bucket(WIDE, 107, 150, 32),
+    Bucket(WIDE, 192, 100, 16),
+    Bucket(WIDE, 362, 100, 8),
+    Bucket(TALL, 124, 250, 32),
+    Bucket(SQUARE, 124, 250, 48),
+    Bucket(LARGE, 39, 300, 24),
+    Bucket(LARGE, 124, 200, 5),
+    Bucket(WIDE, 124, 700, 32, "pictures"),
+    Bucket(WIDE, 56, 400, 64, "pictures"),
+    Bucket(WIDE, 73, 400, 40, "clip"),
+    Bucket(WIDE, 141, 500, 24, "clip"),
+    Bucket(WIDE, 260, 300, 10, "clip"),
+    Bucket(WIDE, 124, 1000, 32, "held"),
+    Bucket(WIDE, 56, 400, 64, "held"),
+)
 
 
 @dataclass(frozen=True)
@@ -98,8 +126,11 @@ class Plan:
     folder: Path
     device: torch.device
     seed: int = 0
-    steps: dict[str, int] = field(default_factory=lambda: {"text": 300, "video": 2000, "audio": 800, "dit": 4000})
+    steps: dict[str, int] = field(
+        default_factory=lambda: {"text": 300, "video": 2000, "audio": 800, "dit": 4000, "editing": 4000}
+    )
     buckets: tuple[Bucket, ...] = BUCKETS
+    editing_buckets: tuple[Bucket, ...] = EDITING_BUCKETS
     prompts_per_clip: int = 4
 
     @property

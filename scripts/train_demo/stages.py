@@ -15,6 +15,7 @@ STAGES = {
     "video": ("vae", vaes.train_video),
     "audio": ("audio_vae", vaes.train_audio),
     "dit": ("transformer", dit.train),
+    "editing": ("transformer", dit.train_editing),
 }
 # A component's library, class and folder. The two variants of the DiT are one.
 _COMPONENTS = {

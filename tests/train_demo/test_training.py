@@ -14,7 +14,8 @@ from h3.inputs import prepare_inputs
 from h3.latents import from_rows, to_rows
 from h3.stages.conditioning import Conditioner
 from scripts.train_demo import loop, text, vaes
-from scripts.train_demo.data import PADDING, Pool
+from scripts.train_demo.batches import PADDING
+from scripts.train_demo.data import Pool
 from scripts.train_demo.dit import load_encoders
 from scripts.train_demo.forward import silence_last_channel, velocities
 from scripts.train_demo.plan import DIT, GEOMETRY, Bucket, Plan
@@ -26,7 +27,13 @@ CPU, BUCKET = torch.device("cpu"), Bucket(Size(96, 64), 22, 6, 2)
 
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
-    plan = Plan(tmp_path_factory.mktemp("training"), CPU, steps=dict.fromkeys(STAGES, 1), buckets=(BUCKET,))
+    plan = Plan(
+        tmp_path_factory.mktemp("training"),
+        CPU,
+        steps=dict.fromkeys(STAGES, 1),
+        buckets=(BUCKET,),
+        editing_buckets=(Bucket(Size(48, 48), 22, 1, 1, "held"),),
+    )
     with pytest.MonkeyPatch.context() as patch:  # the stages that do not go by the buckets get small batches too
         patch.setattr(text, "_BATCH", 8)
         patch.setattr(vaes, "WIDE", Size(32, 32))

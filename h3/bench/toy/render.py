@@ -18,6 +18,7 @@ _LOUDEST = 0.4  # of full scale
 
 def path(scenes: Sequence[Scene], times: Tensor) -> Tensor:
     """(scenes, times, 2): x and y, from 0 to 1 across the shape's room. `times` is (scenes or 1, times), in seconds."""
+    times = times + _since(scenes, times)
     start = times.new_tensor([scene.start for scene in scenes])[:, None]
     heading = times.new_tensor([DIRECTIONS[scene.plot.direction] for scene in scenes])[:, None]
     x, y = (1 - ((start + heading * times[..., None] / _CROSSING) % 2 - 1).abs()).unbind(-1)
@@ -48,7 +49,7 @@ def samples(scenes: Sequence[Scene], count: int, device: torch.device) -> Tensor
     rate, ticks = Geometry.sample_rate, torch.arange(count, device=device)
     times, hertz = ticks[None] / rate, ticks.new_tensor([PITCHES[scene.plot.pitch] for scene in scenes])
     tone = (hertz[:, None] * ticks % rate * (2 * math.pi / rate)).sin()
-    since = times % 1
+    since = (times + _since(scenes, times)) % 1
     struck = 0.2 + 0.8 * (since / 0.05).clamp(max=1) * (-4 * since).exp()
     loudness = _LOUDEST * torch.where(_bounces(scenes, times) > 0, struck, 0.7)
     angle = path(scenes, times)[..., 0] * (math.pi / 2)
@@ -68,3 +69,7 @@ def picture(scene: Scene, size: Size, seconds: float = 0.0) -> Image.Image:
 
 def _bounces(scenes: Sequence[Scene], like: Tensor) -> Tensor:
     return like.new_tensor([[scene.plot.bounces] for scene in scenes])
+
+
+def _since(scenes: Sequence[Scene], like: Tensor) -> Tensor:
+    return like.new_tensor([[scene.since] for scene in scenes])

@@ -46,6 +46,7 @@ class Scene:
     radius: float
     start: tuple[float, float]  # from 0 to 1 across the room that the shape has, rightwards and downwards
     ground: Rgb = NIGHT
+    since: float = 0  # seconds for which the scene has run when the clip starts, as in a later window of a film
 
 
 @cache
