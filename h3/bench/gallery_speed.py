@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from h3.bench.browser import chromium
@@ -23,7 +24,7 @@ from h3.serve.serve_options import ServeOptions
 from h3.serve.service import Service
 from h3.serve.stored_job import StoredJob, Take
 
-_CLIPS, _RUNS = 2000, 7
+_CLIPS, _RUNS = 2000, 5
 _WORDS = "red blue green circle square triangle moves bounces glides left right low high tone beep hum slowly".split()  # noqa: SIM905
 _PROMPT_WORDS = 300  # about as long as an expanded prompt
 
@@ -33,6 +34,8 @@ _SHOWN = """(text) => new Promise(function look(done) {
     const shown = tile?.title.includes(text) && tile.querySelector("img").naturalWidth;
     requestAnimationFrame(() => (shown ? done(performance.now()) : look(done)));
 })"""
+# The page's clock when Gradio had started and our scripts first asked for the gallery.
+_ASKED = "performance.getEntriesByType('resource').find(({ name }) => name.includes('studio/gallery')).startTime"
 _SEARCH = f"""async ([words, text]) => {{
     const [box, began] = [document.querySelector("#gallery [type=search]"), performance.now()];
     box.value = words;
@@ -60,15 +63,15 @@ def run() -> dict[str, Any]:
             server.ready()
             for _ in range(_RUNS):
                 with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
-                    for visit in ("open_first_visit", "open"):  # the first has an empty cache
-                        page = context.new_page()
-                        page.goto(server.url, wait_until="commit")
-                        times.setdefault(visit, []).append(page.evaluate(_SHOWN, newest))
-                        page.wait_for_load_state("networkidle")
+                    page = context.new_page()
+                    page.goto(server.url, wait_until="commit")
+                    times.setdefault("whole_page", []).append(shown := page.evaluate(_SHOWN, newest))
+                    times.setdefault("open_gallery", []).append(shown - page.evaluate(_ASKED))
+                    page.wait_for_load_state("networkidle")
                     for name, search in searches.items():
                         times.setdefault(f"search_{name}", []).append(page.evaluate(_SEARCH, search))
     figures = {name: {"median": statistics.median(each), "slowest": max(each)} for name, each in times.items()}
-    return {"clips": _CLIPS, "cores": os.cpu_count(), "runs": _RUNS, "ms": figures}
+    return {"clips": _CLIPS, "cores": os.cpu_count(), "load": psutil.getloadavg()[0], "runs": _RUNS, "ms": figures}
 
 
 def stock(service: Service, prompts: Iterable[str], hours_apart: float = 1) -> list[StoredJob]:

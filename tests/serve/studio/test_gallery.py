@@ -13,6 +13,8 @@ def test_search_by_words_and_seed_favourites_and_groups(studio, page):
     studio.finish(studio.queue("A blue square near a Café", seed=5))
     groups = page.locator(".h3-group small")
     expect(groups).to_have_text(["A blue square near a Café", "4 takes · A red circle rises"])
+    studio.field("Search the gallery").fill("red " * 51)
+    expect(page.locator("#gallery")).to_contain_text("Search for at most 50 words.")
     for words, found in (("cafe BLUE", 1), ("red blue", 0), ("rises circle", 4), ("%", 0), ("21", 1)):
         studio.field("Search the gallery").fill(words)
         expect(studio.tiles).to_have_count(found)

@@ -5,7 +5,7 @@ import { remembered } from "../channel.js";
 import { button, el, keyed, options, pane } from "../dom.js";
 import { reuseMp4 } from "../form/arrivals.js";
 import { picker } from "../pickers.js";
-import { call, fileOf, latest, onJobsChanged } from "../server.js";
+import { Unreachable, call, fileOf, latest, onJobsChanged } from "../server.js";
 import { count, day, dotted } from "../words.js";
 import { suggest, watch, watching } from "./watching.js";
 
@@ -64,12 +64,13 @@ export function gallery(offer) {
   let rows = [];
   let scrollTo = place.value.scroll; // for when the next answer has been drawn
 
-  const fetchJobs = latest(() => call(`studio/gallery?${query(place.value)}`).catch(() => null), (found) => {
-    if (!found) return; // the masthead says that the server is away
-    drawRows((rows = rowsOf(found.jobs)));
+  const fetchJobs = latest(() => call(`studio/gallery?${query(place.value)}`).catch((error) => ({ error })), (found) => {
+    if (found.error instanceof Unreachable) return; // the masthead says so, and the clips stay in sight
+    drawRows((rows = rowsOf(found.jobs ?? [])));
     older.hidden = !found.more;
     const { words, shelf, until } = place.value;
-    empty.textContent = rows.length ? "" : words || until ? "Nothing matches." : shelf === "clips" ? "No clips yet." : "None.";
+    const why = words || until ? "Nothing matches." : shelf === "clips" ? "No clips yet." : "None.";
+    empty.textContent = found.error?.message ?? (rows.length ? "" : why);
     if (scrollTo !== null) scroller.scrollTop = scrollTo;
     scrollTo = null;
     const newest = rows[1]?.tiles.at(-1);
@@ -93,7 +94,7 @@ export function gallery(offer) {
   return pane("gallery", "Gallery",
     el("div", { class: "h3-line" }, el("h2", {}, "Gallery"),
       picker("Settings from an MP4…", { accept: "video/mp4", "aria-label": "Settings from an MP4" }, ([mp4]) => reuseMp4(mp4, offer.upload_bytes), "h3-button last")),
-    filter("words", el("input", { type: "search", maxlength: 200, placeholder: "Search by words or seed", "aria-label": "Search the gallery" })),
+    filter("words", el("input", { type: "search", placeholder: "Search by words or seed", "aria-label": "Search the gallery" })),
     el("div", { class: "h3-line h3-filters" },
       filter("shelf", el("select", { "aria-label": "Which clips" }, options(SHELVES))),
       filter("until", el("input", { type: "date", max: "9999-12-31", "aria-label": "Up to this day", title: "Up to this day" }))),
