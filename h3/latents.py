@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from glob import escape
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,12 @@ def latents_beside(clip: Path) -> list[Path]:
     """NAME.latents.safetensors, and NAME.2.latents.safetensors and so on, which are used when that name is taken."""
     numbered = sorted(clip.parent.glob(f"{escape(clip.stem)}.[0-9]*{SUFFIX}"))
     return [path for path in (clip.with_suffix(SUFFIX), *numbered) if path.is_file()]
+
+
+def free_latents_name(clip: Path) -> Path:
+    """The first of those names that nothing has."""
+    names = (clip.with_suffix(SUFFIX if number == 1 else f".{number}{SUFFIX}") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def latents_of(clip: Path) -> Path | None:

@@ -150,6 +150,23 @@ def _sampler(value: Any) -> Any:
     raise ValueError(f"choose from {', '.join(SAMPLERS)}, not {value!r:.80}.")
 
 
+def _whole_seed(value: Any) -> Any:
+    """Refuse a seed that may not be the one that was meant: any other number gives another clip."""
+    text = str(value).strip() if isinstance(value, str | float) else ""
+    if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", text):
+        raise ValueError(f"{text:.80} may be in thousands. Write its digits alone.")
+    if re.fullmatch(r"\de\d", text):  # as people type a round number. No spreadsheet writes it so
+        return int(float(text))
+    # A float holds whole numbers exactly only below 2**53, and a spreadsheet's 1.23E+17 keeps three digits.
+    decimal = re.fullmatch(r"\+?(\d+)\.0*", text)
+    if re.fullmatch(r"[\d.,]+[eE]\+?\d+", text) or (decimal and float(decimal[1]) >= 2**53):
+        raise ValueError(f"{text:.80} may have lost digits. Write them all, with no point; in a spreadsheet, as text.")
+    return value
+
+
+Seed = Annotated[int, BeforeValidator(_whole_seed)]
+
+
 def aspect_ratio(aspect: str) -> float:
     """Width over height for "16:9", "16x9", "16/9" or "1.78"."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:\s*[:x×/：]\s*(\d+(?:\.\d+)?))?", aspect)
@@ -175,7 +192,7 @@ class Request(Checked):
     reference_short_edge: Annotated[int, Field(gt=0, le=MAX_SIDE)] | Literal["match", "max"] | None = None
     sampler: Annotated[Any, PlainValidator(_sampler)] = None  # a name, or a function as in h3/stages/samplers.py
     steps: int | None = Field(None, ge=1, le=1000)
-    seed: int | None = Field(None, ge=0, lt=2**64)
+    seed: Seed | None = Field(None, ge=0, lt=2**64)
     loras: Loras = ()
     expand: bool = False
 

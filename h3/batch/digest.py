@@ -1,57 +1,63 @@
-"""Hashes of what decides a job's clip. Manifests store them, so a change to what goes into one remakes users' clips."""
+"""What decides a job's clip, as hashes. A clip is a job's if the two have a digest in common."""
 
 import hashlib
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from h3.batch.first_digest import first_settings
+from h3.batch.hashing import changed_fields, digest_of
 from h3.batch.named_jobs import BatchJob
 from h3.checkpoint.loras.choose import find_loras
 from h3.checkpoint.model_configs import ModelConfigs
 from h3.config.presets import Choices
 from h3.config.settings import Settings
 from h3.media.files import blame, open_file
-from h3.request import MediaFile, Request
+from h3.planning.job import Job
+from h3.record import Record, as_json, request_json, settings_json
+from h3.request import Request
 
 _LOCAL = {"parallel", "memory"}  # these describe the machine
 
 
 class Digester:
-    """Files count by content, so that a changed picture remakes its clips and a moved folder does not.
-
-    Fields that are at their defaults are left out, so that a release that adds one changes no digest.
-    """
+    """Files count by content, so that a changed picture remakes its clips and a moved folder does not."""
 
     def __init__(self, configs: ModelConfigs, choices: Choices) -> None:
         self._configs, self._choices = configs, choices
         self._files: dict[tuple[Path, int, int, int], str] = {}
 
-    def asked(self, job: BatchJob) -> str:
-        """Of the job as it was typed: the preset counts by its name, whatever a later release makes of it."""
+    def typed(self, job: BatchJob) -> list[str]:
+        """The digest of the job as it was typed, then any that a manifest of format 1 may hold for it.
+
+        The preset counts by its name, so the first stays the same whatever a later release makes of the preset.
+        """
         assert job.request
-        preset, layers = self._choices.preset, [*self._choices.layers, job.overrides]
+        choices, unused = self._choices.under(job.overrides), _unused(job.request)
+        preset, layers = choices.preset, choices.layers
         if isinstance(preset, Settings):
-            preset, layers = "exact", [_changed_settings(preset), *layers]
-        unused = _unused(job.request) | {"files"}  # those go in below, with their whole paths
-        layers = [kept for layer in layers if (kept := {k: v for k, v in layer.items() if k not in unused})]
-        files = self._configs.files.model_dump(mode="json", exclude={"loras"}, exclude_defaults=True)
-        return self._hash(job.request, [preset, layers, files])
+            layers, preset = (_changed_settings(preset), *layers), "exact"
+        own = [{key: value for key, value in layer.items() if key not in unused | {"files"}} for layer in layers]
+        files = self._configs.files.model_dump(mode="json", exclude={"loras"}, exclude_defaults=True)  # whole paths
+        forms = [[preset, [layer for layer in own if layer], files], *first_settings(choices, unused)]
+        request = changed_fields(job.request) | ({"loras": self._loras(job.request)} if job.request.loras else {})
+        return [digest_of([self._configs.name, request, form], self._content) for form in forms]
 
-    def first_format(self, job: BatchJob) -> str:
-        """What a manifest of format 1 holds for the same command."""
-        assert job.request
-        return self._hash(job.request, first_settings(self._choices.under(job.overrides), _unused(job.request)))
+    def settled(self, plan: Job) -> str:
+        """Of what the job came to, which is the same however its settings are spelt."""
+        request = plan.request
+        expansion = plan.settings.expansion if request.expand else None
+        return digest_of([self.recipe(plan), request.seed, self.files(request), expansion], self._content)
 
-    def _hash(self, request: Request, settings: object) -> str:
-        given = changed_fields(request)
-        if request.loras:
-            given["loras"] = find_loras(request.loras, self._configs)
-        return digest_of([self._configs.name, given, settings], self._content)
+    def recipe(self, plan: Job) -> str:
+        """What `recipe_of` will give for the clip."""
+        return _recipe(self._configs.name, request_json(plan.request), settings_json(plan.settings), [])
+
+    def files(self, request: Request) -> list[Path]:
+        """The media and the LoRAs."""
+        return [*request.files, *(path for path, _ in self._loras(request))]
+
+    def _loras(self, request: Request) -> list[tuple[Path, float]]:
+        return find_loras(request.loras, self._configs)
 
     def _content(self, path: Path) -> str:
         with blame(path.name), open_file(path) as file:
@@ -61,24 +67,22 @@ class Digester:
         return self._files[key]
 
 
-def digest_of(facts: object, file: Callable[[Path], str] = str) -> str:
-    """`facts` is JSON, but may hold a request's parts. Each path in it, however deep, counts as `file` gives it."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, MediaFile):
-            return [value.path, float(value.start), value.use]
-        if isinstance(value, BaseModel):
-            return changed_fields(value)
-        return vars(value) if is_dataclass(value) else file(value)
-
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=plain).encode()).hexdigest()[:32]
+def recipe_of(record: Record) -> str:
+    """All that a record says about how to make its clip, but the seed. Files count by path here."""
+    return _recipe(record.model, record.request, record.settings, record.edits)
 
 
-def changed_fields(model: BaseModel) -> dict[str, Any]:
-    return {name: value for name, value in model if value != type(model).model_fields[name].default}
+def _recipe(model: str, request: dict[str, Any], settings: dict[str, Any], edits: list[dict[str, Any]]) -> str:
+    usual = {name: as_json(field.default) for name, field in Request.model_fields.items()}
+    given = {name: value for name, value in request.items() if value != usual.get(name)}
+    # The settings hold the steps and the sampler that ran, unless the sampler was a user's own function.
+    aside = ("seed", "steps", *(["sampler"] if isinstance(given.get("sampler"), str) else []))
+    ran = Settings(**settings)
+    ran = ran.replace(files=ran.files.replace(loras=None))
+    return digest_of([model, {name: given[name] for name in given if name not in aside}, _changed_settings(ran), edits])
 
 
-def _changed_settings(settings: Settings) -> Mapping[str, Any]:
+def _changed_settings(settings: Settings) -> dict[str, Any]:
     steps = {"steps": settings.steps} if settings.steps_given else {}
     return settings.model_dump(mode="json", exclude_defaults=True) | steps
 

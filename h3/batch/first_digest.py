@@ -17,13 +17,17 @@ _PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def first_settings(choices: Choices, unused: set[str]) -> dict[str, Any] | None:
-    """None under a newer preset. Newer settings show up unless they are at their defaults, and so match nothing."""
+def first_settings(choices: Choices, unused: set[str]) -> list[dict[str, Any]]:
+    """With the LoRA folder, which those digests hold, and without: a clip made before it was given is the same.
+
+    Newer settings show up unless they are at their defaults, and so match nothing. Nor does a newer preset.
+    """
     if isinstance(choices.preset, Settings):
         settings = choices.settings()
     elif choices.preset in _PRESETS:
         settings = Settings(**reduce(overlay, choices.layers, _PRESETS[choices.preset]))
     else:
-        return None
+        return []
     steps = {} if settings.steps == _STEPS else {"steps": settings.steps}
-    return settings.model_dump(mode="json", exclude=unused | {"steps"}, exclude_defaults=True) | steps
+    forms = [settings, settings.replace(files=settings.files.replace(loras=None))]
+    return [form.model_dump(mode="json", exclude=unused | {"steps"}, exclude_defaults=True) | steps for form in forms]

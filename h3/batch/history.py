@@ -1,59 +1,50 @@
-"""What earlier runs left of one job: a finished clip, and an attempt that did not finish."""
+"""What earlier runs left of one job: finished clips, and attempts that did not finish."""
 
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from h3.batch.manifest import Entry
-from h3.errors import InputError
-from h3.latents import Latents
-from h3.record import Record
 
 
 @dataclass(frozen=True)
 class History:
-    """It rides in each new entry until the job is done, so that a slip in the job file costs no finished work."""
+    """It rides in each new entry, so that a slip in the job file costs no finished work. The newest comes first."""
 
-    done: Entry
-    attempt: Entry  # later than `done`
+    clips: tuple[Entry, ...] = ()
+    attempts: tuple[Entry, ...] = ()
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
-        newest_first = [{key: value for key, value in entry.items() if key != "earlier"}, *entry.get("earlier", ())]
-        done = next((each for each in newest_first if each.get("state") == "done"), {})
-        return cls(done, next((each for each in newest_first if "started" in each and each is not done), {}))
+        entries = [without(each, "earlier") for each in (entry, *entry.get("earlier", ())) if each]
+        clips = tuple(each for each in entries if each["state"] == "done")
+        return cls(clips, tuple(each for each in entries if each["state"] != "done" and "started" in each))
 
     @property
     def carried(self) -> Entry:
         """The keys that keep it in a new entry."""
-        earlier = [entry for entry in (self.attempt, self.done) if entry]
+        earlier = [*self.attempts, *self.clips]
         return {"earlier": earlier} if earlier else {}
 
-    def finished(self, digest: str, output: Path) -> Entry | None:
-        """The entry of a clip that needs no more work."""
-        if not output.is_file():
-            return None
-        size = output.stat().st_size
-        if self.done.get("digest") == digest and self.done.get("bytes") == size:
-            return self.done
-        if latents := kept_latents(self.unfinished(digest)):
-            with suppress(InputError):
-                if Record.read(output) == latents.record:  # by `h3 decode`
-                    rest = {key: value for key, value in self.attempt.items() if key not in ("error", "latents")}
-                    return rest | {"state": "done", "bytes": size}
-        return None
+    @property
+    def last_clip(self) -> Entry:
+        """The one that h3 left under the job's name. Empty if there is none."""
+        return self.clips[0] if self.clips else {}
 
-    def unfinished(self, digest: str) -> Entry:
-        """The seed and the latents of an attempt at the same clip."""
-        same = self.attempt.get("digest") == digest
-        return {key: self.attempt[key] for key in ("seed", "latents") if same and key in self.attempt}
+    def attempt_at(self, digests: Collection[str]) -> Entry:
+        return next((attempt for attempt in self.attempts if answers(attempt, digests)), {})
+
+    def after(self, clip: Entry) -> "History":
+        """Once `clip` is known to stand under the job's name."""
+        clips = (each for each in self.clips if each.get("sha256") not in (None, clip["sha256"]))
+        attempts = (each for each in self.attempts if not answers(each, clip.get("digests", ())))
+        return History((clip, *clips), tuple(attempts))
 
 
-def kept_latents(entry: Entry) -> Latents | None:
-    """None if the file is gone or damaged, or is another clip's by now."""
-    with suppress(KeyError, InputError):
-        latents = Latents.load(entry["latents"])
-        if latents.record.request["seed"] == entry["seed"]:
-            return latents
-    return None
+def answers(entry: Entry, digests: Collection[str]) -> bool:
+    """Whether the entry's clip is, or was to be, the one that a job with these digests asks for."""
+    return any(digest in digests for digest in entry.get("digests", ()))
+
+
+def without(entry: Entry, *keys: str) -> Entry:
+    return {key: value for key, value in entry.items() if key not in keys}

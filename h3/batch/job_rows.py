@@ -10,7 +10,7 @@ from h3.errors import InputError
 FORMAT = 1
 COMMENT = re.compile(r"\s*((#+|//)(\s|$)|```\w*$)")  # or a Markdown fence; not "#1 fan", which is a prompt
 
-_ALIASES = {"ref": "references", "refs": "references", "reference": "references", "lora": "loras"}
+_ALIASES = {"ref": "references", "refs": "references", "reference": "references", "lora": "loras", "guide": "guides"}
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks")
 
 
@@ -38,8 +38,3 @@ def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             raise InputError(f"{name!r:.80} is given twice.")
         fields[name] = value
     return fields
-
-
-def check_format(version: object, known: int = FORMAT) -> None:
-    if str(version).strip() not in (f"{known}", f"{known}.0"):
-        raise InputError(f"it has format {version!r:.40}, and this release of h3 reads format {known}.")

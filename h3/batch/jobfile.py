@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from h3.batch.job_rows import COMMENT, Row, check_format
+from h3.batch.job_rows import COMMENT, FORMAT, Row
 from h3.batch.objects import read_objects
-from h3.batch.table import COLUMNS, find_header, read_table
+from h3.batch.table import read_table
+from h3.batch.table_header import find_header
+from h3.core.versions import check_version
 from h3.errors import InputError
 from h3.media.files import blame
 
@@ -25,12 +27,12 @@ def read_rows(path: Path) -> list[Row]:
         if path.suffix.lower() in _OTHERS:
             raise InputError("save it as CSV, JSON Lines or plain text, in UTF-8.")
         text = _text(path)
-        if stated := re.match(r"\s*#\s*format\s*[:=]\s*(\d+)", text):
-            check_format(stated[1])
+        if stated := re.match(r"""\s*#\s*format\s*[:=]\s*["']?(\d+)""", text):
+            check_version(stated[1], FORMAT, "it")
         rows = []
         for row in islice(_rows(text, path.suffix.lower()), MAX_JOBS + 2):
             if "format" in row.fields:
-                check_format(row.fields.pop("format"))
+                check_version(row.fields.pop("format"), FORMAT, f"line {row.line}")
                 if not row.fields:
                     continue
             rows.append(row)
@@ -61,8 +63,7 @@ def _rows(text: str, suffix: str) -> Iterator[Row]:
     opening = "".join(lines[start : start + 3])
     if suffix in _JSON or (suffix not in _TABLES and re.match(r"""\s*(\[\s*)?\{\s*["']""", opening)):
         return read_objects(text)
-    header = find_header(lines)
-    if header and (suffix in _TABLES or (header.line == start + 1 and header.names[0] in COLUMNS)):
+    if header := find_header(lines, is_table=suffix in _TABLES):
         return read_table(lines, header)
     if suffix in _TABLES and opening:
         raise InputError("it has no header with a column called prompt. For one prompt a line, name it .txt.")

@@ -11,7 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from h3.batch.addresses import beside, lora_beside, resolve
+from h3.batch.hashing import changed_fields, digest_of
 from h3.batch.job_rows import Row
 from h3.batch.jobfile import read_rows
 from h3.bodies import Order, in_own_names, is_body, read_body
@@ -19,6 +22,7 @@ from h3.errors import InputError
 from h3.request import MediaFile, Request
 
 _LONGEST_ID = 200  # bytes; the longest suffix must fit in a file name too
+_MEDIA = {"first_frame", "last_frame", "references", "guides", "sound"}  # the fields that hold paths
 
 
 @dataclass(frozen=True)
@@ -28,37 +32,60 @@ class BatchJob:
     request: Request | None = None  # None with an error
     overrides: dict[str, Any] = field(default_factory=dict)  # of the settings
     error: str | None = None
+    said: str | None = None  # with an automatic id: a hash of all that the job says, where the id's leaves some out
+    sources: tuple[str, ...] = ()  # the jobs whose clips it reads
 
     @property
     def output(self) -> str:
         return f"{self.id}.mp4"
 
+    @property
+    def reads(self) -> list[Path]:
+        """The media that its clip is made from."""
+        return self.request.files if self.request else []
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        """What names it in the manifest."""
+        named = {"id": self.id, "line": self.line, "output": self.request and self.output, "said": self.said}
+        return {key: value for key, value in named.items() if value}
+
+
+def folded(name: str) -> str:
+    """Ids that are equal in this form are one file on some systems: Fox and fox, or two ways to encode an accent."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold())
+
 
 def read_jobs(path: Path, cache: Path, defaults: Mapping[str, Any]) -> list[BatchJob]:
     """`defaults` are Request fields for the jobs that lack them. `cache` takes what request bodies download."""
     jobs: list[BatchJob] = []
-    lines: dict[str, int] = {}  # by id, in lower case: some file systems cannot tell A from a
+    lines: dict[str, int] = {}  # by folded id
     repeats: Counter[str] = Counter()
+    folder = path.absolute().parent
     for row in read_rows(path):
-        name = None
+        name = said = None
         try:
             if row.error:
                 raise InputError(row.error)
             fields = {key: value for key, value in row.fields.items() if key != "id"}
             name = _given_id(row.fields.get("id"))
-            read = partial(_order, fields, path.absolute().parent, cache)
+            read = partial(_order, fields, folder, cache)
             order = read(defaults)
-            name = name or _made_id(read({}) if defaults and is_body(fields) else order, row, repeats)
+            if not name:
+                name, said = _made_id(read({}) if defaults and is_body(fields) else order, row, (cache, folder))
+                repeats[name] += 1
+                name += f"_{repeats[name]}" if repeats[name] > 1 else ""
             count = len(order.requests)
             names = [name] if count == 1 else [f"{name}-{output}" for output in range(count)]
-            if taken := next((each for each in names if each.casefold() in lines), None):
-                raise InputError(f"The id {taken!r} is taken by line {lines[taken.casefold()]}.")
-            found = [BatchJob(n, row.line, r, order.overrides) for n, r in zip(names, order.requests, strict=True)]
+            if taken := next((each for each in names if folded(each) in lines), None):
+                raise InputError(f"The id {taken!r} is taken by line {lines[folded(taken)]}.")
+            requests = zip(names, order.requests, strict=True)
+            found = [BatchJob(each, row.line, request, order.overrides, said=said) for each, request in requests]
         except InputError as error:
-            if not name or name.casefold() in lines:
+            if not name or said or folded(name) in lines:
                 name = f"job:{len(jobs) + 1}"  # no id that a user gives can hold a colon
             found = [BatchJob(name, row.line, error=str(error))]
-        lines |= {job.id.casefold(): row.line for job in found}
+        lines |= {folded(job.id): row.line for job in found}
         jobs += found
     return jobs
 
@@ -76,27 +103,31 @@ def _given_id(written: object) -> str | None:
     return name
 
 
-def _made_id(order: Order, row: Row, repeats: Counter[str]) -> str:
-    """From what the job says and not where it stands, so that adding a line above it does not rename its clip."""
+def _made_id(order: Order, row: Row, folders: tuple[Path, ...]) -> tuple[str, str]:
+    """An id from what the job says and not where it stands, and its `said`. Neither changes if `folders` move."""
     request = order.requests[0]
     prompt = " ".join(unicodedata.normalize("NFKC", request.prompt).split())
     words = re.findall(r"[^\W_]+", re.sub(r"^\w+_\w+:\s*(\[Shot 1\])?", "", prompt).lower())
-    # Files go by their bare names, so that the folder can move.
     given = request.model_fields_set if is_body(row.fields) else row.fields
-    fields = {name: value for name, value in request if name in given and value != Request.model_fields[name].default}
-    said = json.dumps(fields | {"prompt": prompt, "loras": row.fields.get("loras")}, sort_keys=True, default=_bare_name)
-    name = f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{hashlib.sha256(said.encode()).hexdigest()[:6]}"
-    repeats[name] += 1
-    return name if repeats[name] == 1 else f"{name}_{repeats[name]}"
+    fields = {name: value for name, value in changed_fields(request).items() if name in given}
+    fields |= {"prompt": prompt, "loras": row.fields.get("loras")}
+    short = hashlib.sha256(json.dumps(fields, sort_keys=True, default=_bare_name).encode()).hexdigest()[:6]
+
+    def place(file: Path) -> str:
+        return next((file.relative_to(top) for top in folders if file.is_relative_to(top)), file).as_posix()
+
+    return f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{short}", digest_of([fields, order.overrides], place)
 
 
-def _bare_name(file: Path | MediaFile) -> str:
-    return file.name if isinstance(file, Path) else file.path.name
+def _bare_name(part: Path | BaseModel) -> object:
+    if isinstance(part, MediaFile):
+        return part.path.name
+    return part.name if isinstance(part, Path) else changed_fields(part)
 
 
 def _order(fields: dict[str, Any], folder: Path, cache: Path, defaults: Mapping[str, Any]) -> Order:
     fields = in_own_names(fields)
-    for name in fields.keys() & {"first_frame", "last_frame", "references"}:
+    for name in fields.keys() & _MEDIA:
         fields[name] = _located(fields[name], folder)
     if loras := fields.get("loras"):
         fields["loras"] = [lora_beside(folder, lora) for lora in (loras if isinstance(loras, list) else [loras])]
@@ -124,6 +155,6 @@ def _filled_body(body: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str,
 def _located(value: Any, folder: Path) -> Any:
     if isinstance(value, list):
         return [item if isinstance(item, list) else _located(item, folder) for item in value]
-    if isinstance(value, dict) and "path" in value:
-        return value | {"path": beside(folder, value["path"])}
+    if isinstance(value, dict):
+        return {key: _located(item, folder) if key in ("path", "source") else item for key, item in value.items()}
     return beside(folder, value)

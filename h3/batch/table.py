@@ -2,107 +2,101 @@
 
 import csv
 import json
+import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
-from h3.batch.job_rows import COMMENT, Row, field_name, is_remark
+from h3.batch.job_rows import COMMENT, Row, is_remark, unique
+from h3.batch.table_header import LISTS, TableHeader, plain_header
 from h3.errors import InputError
-from h3.request import Request
 
-COLUMNS = ("id", "format", *Request.model_fields)
+log = logging.getLogger(__name__)
 
-_LISTS = ("references", "loras")
-_TITLE_LINES = 20  # the most that may stand above the header
-
-
-@dataclass(frozen=True)
-class TableHeader:
-    line: int
-    delimiter: str
-    names: list[str]
-
-
-def find_header(lines: list[str]) -> TableHeader | None:
-    """The first line with a column called prompt."""
-    for number, line in enumerate(lines[:_TITLE_LINES], 1):
-        # A table of one column has no delimiter, so its prompts need no quotes around their commas.
-        for delimiter in "\0\t;,|":
-            cells = next(csv.reader([line[:4096]], delimiter=delimiter, skipinitialspace=True), [])
-            if "prompt" in (names := [_column(cell) for cell in cells]) and not COMMENT.match(cells[0] + "."):
-                return TableHeader(number, delimiter, names)
-    return None
+_QUOTING = 'Put quotes around the whole cell, and write each quote inside it as "".'
+_RULE = re.compile(r"[\s|:]*---[\s|:-]*")  # under the header of a Markdown table
+_SPACES_AFTER_A_CELL = re.compile(r'(?<!")((?:"")*") +$')  # an odd run of quotes ends a cell
 
 
 def read_table(lines: list[str], header: TableHeader) -> Iterator[Row]:
-    _check_columns(header)
-    reader = csv.reader(_uncommented(lines, header), delimiter=header.delimiter, skipinitialspace=True, strict=True)
-    while True:
-        line = header.line + reader.line_num + 1
+    """A later header, as where tables were joined, takes over from there."""
+    header.check()
+    _check_titles(lines, header)
+    at, doubtful = header.line, []  # `at` counts the lines that have been read
+
+    def following() -> Iterator[str]:
+        nonlocal at
+        while at < len(lines):
+            at += 1
+            yield _SPACES_AFTER_A_CELL.sub(r"\1", lines[at - 1]) + "\n"
+
+    while at < len(lines):
+        first, line = lines[at], at + 1
+        if COMMENT.match(first) or _RULE.fullmatch(first):  # only here: inside a quoted cell, a line is text
+            at += 1
+            continue
+        if later := plain_header(first, line):
+            later.check()
+            header, at = later, at + 1
+            continue
         try:
-            cells = [cell.strip() for cell in next(reader)]
-            if any(cells) and [_column(cell) for cell in cells] != header.names:
+            cells = next(csv.reader(following(), delimiter=header.delimiter, skipinitialspace=True, strict=True))
+            if any(_holds_rows(cell, place, header) for place, cell in enumerate(cells)):
+                doubtful.append(f"{line} to {at}")
+            if any(cells := [cell.strip() for cell in cells]):
                 yield Row(line, _fields(header, cells))
-        except StopIteration:
-            return
         except InputError as error:
             yield Row(line, error=str(error))
         except csv.Error as error:
-            advice = 'Put quotes around the whole cell, and write each quote inside it as "".'
-            if header.line + reader.line_num > line:  # where the next job starts cannot be known
-                raise InputError(f"a quote on line {line} is not closed properly ({error}). {advice}") from None
-            yield Row(line, error=f"A quote is out of place. {advice}")
+            if at > line:  # where the next job starts cannot be known
+                raise InputError(f"a quote on line {line} is not closed properly ({error}). {_QUOTING}") from None
+            yield Row(line, error=f"A quote is out of place, or a cell is too long. {_QUOTING}")
+    if doubtful:
+        alike = f" So are {len(doubtful) - 1} more such runs." if doubtful[1:] else ""
+        log.warning(f"Lines {doubtful[0]} look like rows, but are read as one job: a quoted cell spans them.{alike}")
 
 
-def _uncommented(lines: list[str], header: TableHeader) -> Iterator[str]:
-    """The lines under the header, with comments blank. A line inside a quoted cell is never a comment."""
-    quoted = False
-    for line in lines[header.line :]:
-        if not quoted and COMMENT.match(line):
-            line = ""
-        quoted ^= line.count('"') % 2 == 1
-        yield (line if quoted else line.rstrip(" ")) + "\n"
-
-
-def _column(cell: str) -> str:
-    """Both "Ref 1" and "Ref 2" add to references. pandas calls its index "Unnamed: 0" on the second save."""
-    name = re.sub(r"^unnamed:_\d+$", "", field_name(cell))
-    stem = field_name(re.sub(r"[_.]?\d+$", "", name))
-    return stem if stem in _LISTS else name
-
-
-def _check_columns(header: TableHeader) -> None:
-    for name in header.names:
-        if name in COLUMNS and name not in _LISTS and header.names.count(name) > 1:
-            raise InputError(f"line {header.line} has the column {name!r} twice.")
-        if name and name not in COLUMNS and not is_remark(name):
-            close = get_close_matches(name, COLUMNS, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(COLUMNS)}."
+def _check_titles(lines: list[str], header: TableHeader) -> None:
+    """A sheet that was sorted with its header has jobs above it."""
+    for number, line in enumerate(lines[: header.line - 1], 1):
+        cells = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=header.delimiter), [])]
+        if not any(cells) or COMMENT.match(line) or re.fullmatch(r'"?sep=."?', line.strip()):
+            continue
+        if len(cells) == len(header.names) and all(cells) and len(cells) > 1:
             raise InputError(
-                f"line {header.line} has the unknown column {name!r:.80}. {hint} A name that starts with _ is ignored."
+                f"line {number} looks like a job, but is above the header on line {header.line}. "
+                "Move the header to the top, or start a title with # and a space."
             )
+        log.warning(f"Line {number} is above the header, so is taken for a title and not a job: {line!r:.80}")
+
+
+def _holds_rows(cell: str, place: int, header: TableHeader) -> bool:
+    """A quote that was left open ends at the next one, such as an inch mark, and takes in the rows between."""
+    lines = [line for line in cell.split("\n") if line.strip()]
+    if place:
+        return len(lines) > 1 and all(line.count(header.delimiter) >= place for line in lines[1:])
+    return len(lines) > 1 and (len(header.names) == 1 or all(header.delimiter in line for line in lines[:-1]))
 
 
 def _fields(header: TableHeader, cells: list[str]) -> dict[str, Any]:
+    advice = f"Put quotes around a cell that holds {header.delimiter!r}."
+    if len(cells) > len(header.names):
+        raise InputError(f"The row has {len(cells)} cells for {len(header.names)}, so one is under no column. {advice}")
     fields: dict[str, Any] = {}
-    for place, cell in enumerate(cells):
-        name = header.names[place] if place < len(header.names) else ""
+    for place in sorted(range(len(cells)), key=header.numbers.__getitem__):
+        name, cell = header.names[place], cells[place]
         if not cell or is_remark(name) or (place == 0 and not name and cell.isdigit()):  # pandas' row numbers
             continue
         if not name:
-            raise InputError(
-                f"The cell {cell!r:.40} is under no column. Put quotes around a cell that holds {header.delimiter!r}."
-            )
-        fields[name] = fields.get(name, []) + _items(cell) if name in _LISTS else _value(name, cell)
+            raise InputError(f"The cell {cell!r:.40} is under no column. {advice}")
+        fields[name] = fields.get(name, []) + _items(cell) if name in LISTS else _value(name, cell)
     return fields
 
 
 def _items(cell: str) -> list[Any]:
     if re.match(r'\[\s*["{\]]', cell):
         try:
-            return json.loads(cell)
+            return json.loads(cell, object_pairs_hook=unique)
         except (ValueError, RecursionError):
             raise InputError(f"{cell!r:.80} is not a valid JSON list.") from None
     return [item.strip() for item in re.split(r"[|;\n]", cell) if item.strip()]

@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from h3.core.checked import Checked
 from h3.errors import InputError
-from h3.request import MAX_REFERENCES, Task
+from h3.request import MAX_REFERENCES, Seed, Task
 
 MAX_OUTPUTS = 10
 
@@ -77,7 +77,7 @@ class Body(Checked):
     num_inference_steps: int | None = Field(None, ge=1, le=1000)
     flow_shift: float | None = Field(None, ge=0.01, le=100)
     audio_flow_shift: float | None = Field(None, ge=0.01, le=100)
-    seed: int | tuple[int, ...] = 42
+    seed: Seed | tuple[Seed, ...] = 42
     n: int | None = Field(None, ge=1, le=MAX_OUTPUTS)
     num_outputs_per_prompt: int | None = Field(None, ge=1, le=MAX_OUTPUTS)
     quality: Literal["exact", "lossless", "high"] | None = None

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,10 +14,12 @@ from h3.cli.flags import Backend, Config, Device, Gpus, Model, ModelFlags, Prese
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import Choices
+from h3.config.settings import Settings
 from h3.core.paths import typed_path
 from h3.request import Request
 
 if TYPE_CHECKING:
+    from h3.batch.runner import Batch
     from h3.parallel import World
 
 
@@ -37,6 +40,7 @@ def batch(
     gpus: Gpus = 1,
     ulysses: Annotated[int | None, Option(min=1, help="Ranks that share a clip. The default is all.")] = None,
     check: Annotated[bool, Option("--check", help="Check the jobs, and make nothing.")] = False,
+    keep_latents: Annotated[bool, Option("--keep-latents", help="Keep each clip's latents beside it.")] = False,
     llm: Llm = None,
     llm_url: LlmUrl = None,
     seconds: Annotated[float | None, _default()] = None,
@@ -55,28 +59,25 @@ def batch(
     Request(prompt="A bad flag is not the fault of every job.", **defaults)
     overrides = machine.overrides() | llm_overrides(llm, llm_url)
     choices = Choices.read(preset, config, **overrides, **({"attention": {"backend": attention}} if attention else {}))
-    choices.settings()  # a bad one is refused before any rank starts
+    settings = choices.settings()
 
+    from h3.batch.runner import Batch
     from h3.parallel.launch import launch
 
-    work = partial(_work, typed_path(jobs), typed_path(out_dir), defaults, model, choices, check)
+    asked = Batch(typed_path(jobs), typed_path(out_dir), defaults, choices=choices, keep_latents=keep_latents)
+    work = partial(_work, replace(asked, report=partial(_report, asked.jobs, asked.folder)), model, settings, check)
     if launch(work, gpus=gpus, ulysses=ulysses, device=device):
         raise Exit(1)
 
 
-def _work(
-    jobs: Path, folder: Path, defaults: dict[str, Any], model: str, choices: Choices, check: bool, world: "World"
-) -> int:
+def _work(asked: "Batch", model: str, settings: Settings, check: bool, world: "World") -> int:
     """The number of jobs that failed."""
-    from h3.batch.runner import Batch
     from h3.pipeline import Pipeline
 
     with world.everyone.job():
-        pipeline = Pipeline.from_pretrained(model, choices.settings(), world=world)
+        pipeline = Pipeline.from_pretrained(model, settings, world=world)
     watch: Any = show_progress if world.replicas == 1 else nullcontext
-    outcome = Batch(jobs, folder, defaults, partial(_report, jobs, folder), watch, choices).run(
-        pipeline, check_only=check
-    )
+    outcome = replace(asked, watch=watch).run(pipeline, check_only=check)
     if world.everyone.rank == 0:
         new = f"{outcome.pending} to make" if check else f"{outcome.made} made"
         print(f"{new}, {outcome.skipped} finished before, {outcome.failed} failed", flush=True)

@@ -8,12 +8,11 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from h3.core.paths import typed_path
 from h3.errors import Cancelled, DecodeError, InputError, one_line
-from h3.latents import SUFFIX, Latents, latents_of
+from h3.latents import SUFFIX, Latents, free_latents_name, latents_of
 from h3.media.exports import check_export
 from h3.parallel.ranks import RankError
 from h3.parallel.world import World
@@ -94,6 +93,5 @@ def _save_under_free_name(latents: Latents, clip: Path | None) -> Path:
     """Beside the output, where they are found after a kill; failing that, in the temporary folder."""
     if clip:
         with suppress(OSError, InputError):
-            names = (clip.with_suffix(SUFFIX if number == 1 else f".{number}{SUFFIX}") for number in count(1))
-            return latents.save(next(name for name in names if not os.path.lexists(name)))
+            return latents.save(free_latents_name(clip))
     return latents.save(Path(tempfile.gettempdir()) / f"h3-{secrets.token_hex(8)}{SUFFIX}")

@@ -125,7 +125,14 @@ def test_a_bad_row_fails_alone(folder, bad, cause):
         ("j.txt", "integrated_multimodal_description: A fox\n\noverall_soundscape: Wind", "line 3 is part of"),
         ("j.xlsx", b"PK", "save it as CSV"),
         ("j.jsonl", '{"format": 2}\n{"prompt": "x"}', "format 2"),
-        ("j.txt", "# format: 2\nA fox", "format '2'"),
+        ("j.txt", "# format: 2\nA fox", "format 2"),
+        ("j.csv", "a,A red ball\nb,A blue square\nid,prompt\nk,A green ball", "line 1 looks like a job"),
+        ("j.csv", "id,prompt\na,A red ball\nid,promt\nb,A fox", "line 3 has the unknown column 'promt'"),
+        ("j.txt", "id,promt,seed\na,A red ball,3", "unknown column 'promt'"),
+        ("j.txt", "id\tseed\na\t3", "no column called prompt"),
+        ("j.json", '[{"prompt": "a"}, {"prompt": "b",}, {"prompt": "c"}]', "cannot be known"),
+        ("j.json", '[{\n "prompt": "a",\n}, {\n "prompt": "b"\n}]', "cannot be known"),
+        ("j.json", '[{"prompt: "a"}, {"prompt": "b"}]', "cannot be known"),
         ("j.txt", "x\n" * 11, "over 10 jobs"),
     ],
 )
@@ -199,3 +206,94 @@ def test_flags_fill_in_what_a_request_body_lacks_and_do_not_rename_it(folder):
     assert taken(target=target, num_inference_steps=9, seed=0, loras=[], expand=False) == set()
     assert "target" in job(flags, target="wide").error
     assert job(flags).id == job({}).id
+
+
+def said(jobs, *names):
+    return [(job.id, *(getattr(job.request, name) for name in names)) for job in jobs]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("j.csv", "id,prompt,seed,steps\na,A ball,700,2\nsteps,Seed,prompt,id\n3,800,A fox,b"),
+        ("j.csv", "prompt,id,seed,steps\nA ball,a,700,2\n\n\ufeffid;prompt;steps;seed\nb;A fox;3;800"),
+        ("j.txt", "Shot list\n,id,prompt,seed,steps\n0,a,A ball,700,2\n1,b,A fox,800,3"),
+        (
+            "j.md",
+            "| id | prompt | seed | steps |\n|---|:--|---|---|\n| a | A ball | 700 | 2 |\n| b | A fox | 800 | 3 |",
+        ),
+        ("j.csv", 'format,id,prompt,seed,steps\n1,a,A ball,700.0,2\n1.0,b,A fox,800,"3"  '),
+    ],
+)
+def test_a_header_is_known_wherever_it_stands(folder, name, content):
+    assert said(read(folder, name, content), "prompt", "seed", "steps") == [
+        ("a", "A ball", 700, 2),
+        ("b", "A fox", 800, 3),
+    ]
+
+
+def test_a_columns_name_in_a_prompt_makes_no_header(folder):
+    prompts = ["Prompt 1", "A prompt, polite waiter", "A seed, a sprout, seconds later a tree", "Steps"]
+    assert [job.request.prompt for job in read(folder, "j.txt", "\n".join(prompts))] == prompts
+    table = "id;prompt\n" + "\n".join(f"seed{number};{prompt}" for number, prompt in enumerate(prompts))
+    assert [job.request.prompt for job in read(folder, "j.csv", table)] == prompts
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ('id,prompt\na,"A red ball\nb,A blue square\nc,A ball of 12"', "Lines 2 to 4 look like rows"),
+        ('prompt,id\n"A red ball,a\nA ball of 12",b', "Lines 2 to 3 look like rows"),
+        ("A red ball\nprompt\nThe fox", "Line 1 is above the header"),
+        ("a,A red ball,\nid,prompt,seed\nk,A fox,", "Line 1 is above the header"),
+        ('sep=,\n# shots\n,\nid,prompt\na,"A ball, red\n\nIt bounces\nThen, it stops"', None),
+    ],
+)
+def test_lines_that_may_be_lost_jobs_are_named(folder, caplog, content, warning):
+    assert len(read(folder, "j.csv", content)) == 1
+    assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize("content", ["id,prompt,seconds,seed\na,A ball,4,5,", "id,prompt,notes\na,A ball, bouncing,"])
+def test_a_row_with_a_cell_too_many_fails_though_it_is_empty(folder, content):
+    assert "under no column" in read(folder, "j.csv", content)[0].error
+
+
+def test_an_inch_mark_changes_nothing_in_later_rows(folder):
+    jobs = read(folder, "j.csv", 'id,prompt\na,A 12" ball\n# b,A square\nc,"A ""fox"" \n# runs  \nid,prompt\nfar"')
+    assert said(jobs, "prompt") == [("a", 'A 12" ball'), ("c", 'A "fox" \n# runs  \nid,prompt\nfar')]
+
+
+def test_numbered_columns_give_the_order(folder):
+    (job,) = read(folder, "j.csv", "prompt,ref 10,ref 2,ref 1\nx,c.png,b.png,a.png")
+    assert [file.name for file in job.reads] == ["a.png", "b.png", "c.png"]
+
+
+def test_a_key_given_twice_costs_one_job_of_an_array_on_one_line(folder):
+    jobs = read(folder, "j.json", '[{"prompt": "a"}, {"prompt": "b", "seed": 1, "seed": 2}, {"prompt": "c"}]')
+    assert [job.error or job.request.prompt for job in jobs] == ["a", "'seed' is given twice.", "c"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "seed"),
+    [("42.0", 42), ("1e6", 10**6), ("123456789012.0", 123456789012), (str(2**64 - 1), 2**64 - 1)]
+    + [(typed, None) for typed in ("1.23E+17", "1.23E+11", "12345678901234567.0", "1.000", "1.234", "4.5")],
+)
+def test_a_seed_is_exact_or_refused_in_every_format(folder, typed, seed):
+    files = {
+        "j.csv": f"prompt,seed\nx,{typed}",
+        "j.jsonl": f'{{"prompt": "x", "seed": {typed}}}',
+        "body.json": f'{{"task": "t2va", "prompt": "x", "seed": {typed}}}',
+    }
+    for name, content in files.items():
+        (job,) = read(folder, name, content)
+        assert job.request.seed == seed if seed else job.error.startswith("seed")
+
+
+def test_two_spellings_of_an_accent_are_one_id(folder):
+    assert "taken by line 2" in read(folder, "j.csv", "id,prompt\ncaf\xe9,x\nCafe\u0301,y")[1].error
+
+
+@pytest.mark.parametrize("stated", ['{"format": "1"}', '{"format": 1.0}', '# format = "1"'])
+def test_the_format_may_be_typed_as_text(folder, stated):
+    assert said(read(folder, "j.jsonl", f"{stated}\n{B}"), "prompt") == [("b", CAT)]

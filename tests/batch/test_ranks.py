@@ -12,7 +12,7 @@ from unittest.mock import patch
 import h3
 from h3.batch.runner import Batch, Outcome
 from h3.media import Mp4Writer, read_clip
-from tests.batch.test_run import manifest, write
+from tests.batch.folders import manifest, write
 from tests.parallel.ranks import DEADLINE, joined, on_ranks, processes
 
 SCRIPT = Path(__file__).parents[2] / "scripts/batch.py"

@@ -9,33 +9,13 @@ import torch
 from filelock import FileLock
 
 import h3
-from h3.batch.runner import Batch, Outcome
+from h3.batch.runner import Outcome
 from h3.cli import main
 from h3.config.presets import load_settings
+from h3.latents import latents_of
 from h3.record import Record
+from tests.batch.folders import manifest, run, write
 from tests.support.samples import picture
-
-SMALL = {"seconds": 0.2, "steps": 1, "width": 32, "height": 32}
-
-
-@pytest.fixture(scope="module")
-def pipeline():
-    return h3.Pipeline.from_pretrained("demo", device="cpu")
-
-
-def write(folder, *jobs):
-    (folder / "jobs.jsonl").write_text("\n".join(json.dumps({"prompt": "A fox", **SMALL, **job}) for job in jobs))
-
-
-def run(pipeline, folder, *jobs, **options):
-    write(folder, *jobs)
-    return Batch(folder / "jobs.jsonl", folder / "out", **options).run(pipeline)
-
-
-def manifest(folder):
-    stored = json.loads((folder / "out/manifest.json").read_bytes())
-    assert stored["format"] == 1
-    return {entry["id"]: entry for entry in stored["jobs"]}
 
 
 def test_bad_jobs_are_reported_first_and_fail_alone(pipeline, tmp_path):
@@ -56,7 +36,7 @@ def test_bad_jobs_are_reported_first_and_fail_alone(pipeline, tmp_path):
 
 
 @pytest.mark.parametrize("error", [h3.NonFiniteError("NaN"), torch.OutOfMemoryError("NaN")])
-def test_a_job_that_fails_while_running_is_tried_again_next_time(pipeline, tmp_path, error):
+def test_a_job_that_fails_while_running_is_tried_again_next_time(quick, pipeline, tmp_path, error):
     def generate(request, generate=pipeline.generate, **options):
         if request.seed == 1:
             raise error
@@ -70,7 +50,7 @@ def test_a_job_that_fails_while_running_is_tried_again_next_time(pipeline, tmp_p
     assert "error" not in manifest(tmp_path)["a"]
 
 
-def test_a_rerun_makes_only_what_changed(pipeline, tmp_path):
+def test_a_rerun_makes_only_what_changed(quick, pipeline, tmp_path):
     def made(folder, *jobs):
         ended = []
         assert run(pipeline, folder, *jobs, report=ended.append).failed == 0
@@ -104,7 +84,7 @@ def test_the_first_manifest_format_is_still_read(pipeline, tmp_path):
     assert run(pipeline, tmp_path, {"id": "a"}) == Outcome(0, 1, 0, 0)
 
 
-def test_a_clip_never_replaces_a_users_video(pipeline, tmp_path):
+def test_a_clip_never_replaces_a_users_video(quick, pipeline, tmp_path):
     run(pipeline, tmp_path, {"id": "a"})
     shutil.copy(tmp_path / "out/a.mp4", tmp_path / "before")
     (tmp_path / "out/holiday.mp4").write_bytes(b"precious")
@@ -113,7 +93,15 @@ def test_a_clip_never_replaces_a_users_video(pipeline, tmp_path):
     assert (tmp_path / "out/holiday.mp4").read_bytes() == b"precious"
 
 
-@pytest.mark.parametrize(("content", "cause"), [('{"format": 2, "jobs": []}', "format 2"), ("[1]", "not h3's")])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"format": 3, "jobs": []}', "format 3"),
+        ("[1]", "not h3's"),
+        ('{"format": 1, "jobs": [{"id": "a", "state": "done", "earlier": null}]}', "damaged"),
+        ('{"format": 2, "jobs": [{"id": "../a", "state": "done"}]}', "damaged"),
+    ],
+)
 def test_another_manifest_is_left_alone(pipeline, tmp_path, content, cause):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/manifest.json").write_text(content)
@@ -142,11 +130,12 @@ def test_the_command_exits_with_0_1_or_2(tmp_path, capsys):
     for flags in (["--lora", "absent"], ["--weights", "absent.gguf"], ["--attention", "hopper", "--device", "cpu"]):
         code, _, err = status(*flags)
         assert code == 2 and "line 1" not in err
-    code, out, _ = status("--seed", "5", "--aspect", "1:1")
+    code, out, _ = status("--seed", "5", "--aspect", "1:1", "--keep-latents")
     assert code == 0 and "a.mp4: seed 5" in out
+    assert latents_of(tmp_path / "out/a.mp4") == tmp_path / "out/a.latents.safetensors"
 
 
-def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path, monkeypatch, capsys):
+def test_a_tilde_that_names_no_user_is_part_of_the_name(quick, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     command = ["batch", "~nosuchuser/jobs.jsonl", "--out-dir", "~nosuchuser/out", "--model", "demo"]
     with pytest.raises(SystemExit, match="2"):
