@@ -297,3 +297,11 @@ def test_two_spellings_of_an_accent_are_one_id(folder):
 @pytest.mark.parametrize("stated", ['{"format": "1"}', '{"format": 1.0}', '# format = "1"'])
 def test_the_format_may_be_typed_as_text(folder, stated):
     assert said(read(folder, "j.jsonl", f"{stated}\n{B}"), "prompt") == [("b", CAT)]
+
+
+def test_guides_and_sound_start_from_the_file_and_tell_automatic_ids_apart(folder):
+    lines = [{"prompt": "x", "guides": [{"source": "a.png", "at": at}, "b.png@2"], "sound": "c.wav"} for at in (0, 1)]
+    first, second = read(folder, "j.jsonl", "\n".join(map(json.dumps, lines)))
+    (row,) = read(folder, "j.csv", "prompt,Guide 2,Guide 1,sound\nx,b.png@2,a.png@1,c.wav")
+    assert first.reads == row.reads == [folder / name for name in ("a.png", "b.png", "c.wav")]
+    assert row.id == second.id and not second.id.startswith(first.id)
