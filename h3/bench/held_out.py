@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from random import Random
@@ -37,8 +37,8 @@ class HeldOutCase:
         self.from_reference = self.text.replace(prompt=prompt, references=[reference])
 
 
-def each_case(work: Callable[[int], Result]) -> list[Result]:
+def each_case(work: Callable[[int], Result], cases: Iterable[int] = range(HELD_OUT)) -> list[Result]:
     """So small a model leaves a GPU waiting for Python, so every core gets a process."""
     processes, context = min(12, os.cpu_count() or 1), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(processes, context, torch.set_num_threads, (1,)) as pool:
-        return list(pool.map(work, range(HELD_OUT)))
+        return list(pool.map(work, cases))

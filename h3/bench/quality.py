@@ -18,13 +18,14 @@ from h3.compare.trials import run_trials
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
 
+_STEPS = 50  # the released model's, and not the demo's own few
 _BUDGETS = {8: 0.85, 16: 0.75}  # key blocks of the demo's 42, and the sparsity that keeps them
 _pipeline = cache(MeteredPipeline.from_pretrained)  # one for each process
 
 
 def variants() -> dict[str, Settings]:
     """Sparse attention is let loose on the demo's short sequence, which the presets would leave dense."""
-    exact = load_settings("exact")
+    exact = load_settings("exact", steps=_STEPS)
 
     def sparse(sparsity: float, **options: Any) -> Settings:
         return load_settings(exact, attention={"sparse": {"sparsity": sparsity, "min_rows": 0, **options}})
@@ -46,7 +47,10 @@ def variants() -> dict[str, Settings]:
     # These two add to the budget, so they start from the smaller one and end near the larger.
     found["non-video kept 8"] = sparse(_BUDGETS[8], keep_non_video=True)
     found |= {f"head recall {share}": sparse(_BUDGETS[8], head_recall=share) for share in (0.7, 0.9)}
-    return found | {name: load_settings(name, attention={"sparse": {"min_rows": 0}}) for name in ("fast", "fastest")}
+    found["quick"] = load_settings("quick", attention={"sparse": {"min_rows": 0}})
+    return found | {
+        name: load_settings(name, steps=_STEPS, attention={"sparse": {"min_rows": 0}}) for name in ("fast", "fastest")
+    }
 
 
 def run(model: str = DEMO) -> dict[str, Any]:

@@ -18,6 +18,7 @@ NAMES = {
     "decode": "decode_speed",
     "accuracy": "accuracy",
     "clip": "clip_time",
+    "quick": "quick_command",
     "memory": "memory_budgets",
     "streaming": "streaming_cost",
     "turbo": "turbo",
@@ -30,8 +31,12 @@ NAMES = {
     "gallery": "gallery_speed",
     "demo": "demo",
     "quality": "quality",
+    "samplers": "sampler_quality",
+    "editing": "editing_quality",
+    "editing-speed": "editing_speed",
+    "story": "long_story",
 }
-_CPU_TOO = ("expansion", "serve", "gallery", "demo")
+_CPU_TOO = ("expansion", "serve", "gallery", "demo", "samplers", "editing", "story")
 
 
 def bench(

@@ -27,7 +27,8 @@ class Ended:
 
 def forking():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["h3.pipeline", "h3.cli", "pytest"])
+    # Importing diffusers asks for CUDA, and a process that has done that cannot hand a GPU on to its forks.
+    context.set_forkserver_preload(["torch"] if torch.cuda.device_count() else ["h3.pipeline", "h3.cli", "pytest"])
     return context
 
 

@@ -39,16 +39,22 @@ def measure(path: str | os.PathLike[str]) -> Seen:
     frames, audio, rate = read_clip(path)
     assert audio is not None and rate is not None
     pixels = frames.astype(np.float32) / 255
-    inside = np.linalg.norm(pixels - np.median(pixels[0], axis=(0, 1)), axis=-1) > _CONTRAST
-    whole, centres = _track(inside)
+    inside = shape_pixels(frames)
+    whole, centres = track(inside)
     if whole.mean() < _WHOLE:
         return Seen(None, None, None, _pitch(audio, rate), None)
     red, green, blue = np.median(pixels[inside], axis=0).tolist()
     times = np.flatnonzero(whole) / FPS
     sides = (centres[whole, 0] - np.mean(RADII)) / (frames.shape[2] - 2 * np.mean(RADII))
-    pan_error = float(np.abs(_pans(audio, len(frames))[whole] - sides).mean())
+    pan_error = float(np.abs(pans(audio, len(frames))[whole] - sides).mean())
     direction = _direction(times, centres[whole])
     return Seen(_shape(inside[whole]), (red, green, blue), direction, _pitch(audio, rate), pan_error)
+
+
+def shape_pixels(frames: np.ndarray) -> np.ndarray:
+    """bool (T, H, W): those that stand out from the first frame's ground."""
+    pixels = frames.astype(np.float32) / 255
+    return np.linalg.norm(pixels - np.median(pixels[0], axis=(0, 1)), axis=-1) > _CONTRAST
 
 
 def _shape(inside: np.ndarray) -> str:
@@ -56,7 +62,7 @@ def _shape(inside: np.ndarray) -> str:
     return min(_FILLS, key=lambda name: abs(_FILLS[name] - filled))
 
 
-def _track(inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def track(inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From bool (T, H, W): whether each frame has one compact shape, and its centre (T, 2) in pixels."""
     area = inside.sum((1, 2)).clip(min=1)
     centres, spread = [], np.zeros(len(inside))
@@ -84,7 +90,7 @@ def _pitch(audio: np.ndarray, rate: int) -> str | None:
     return None
 
 
-def _pans(audio: np.ndarray, frames: int) -> np.ndarray:
+def pans(audio: np.ndarray, frames: int) -> np.ndarray:
     """(frames,): 0 for all left and 1 for all right."""
     left, right = np.sqrt([np.square(part).mean(1) for part in np.array_split(audio, frames, axis=1)]).T
     return np.arctan2(right, left) / (math.pi / 2)
