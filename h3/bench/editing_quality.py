@@ -128,21 +128,24 @@ def join(pipeline: Pipeline, case: HeldOutCase, plain: Clip) -> dict[str, Any]:
 
 
 def upscale(pipeline: Pipeline, case: HeldOutCase, plain: Clip) -> dict[str, Any]:
-    large = pipeline.upscale(plain, short_edge=2 * CANVAS.height)
+    """The take starts from a keyframe that the upscale is not given, so only its latents say where the shape is."""
+    rng = Random(case.text.seed)
+    keyframe = picture(replace(case.scene, start=(rng.random(), rng.random())), CANVAS)
+    take = pipeline.generate(case.text.replace(first_frame=keyframe))
+    large = pipeline.upscale(take, short_edge=2 * CANVAS.height)
     small = np.stack([stretch(Image.fromarray(frame), CANVAS) for frame in large.frames])
-    other = pipeline.generate(case.text.replace(seed=1000)).frames
 
     def apart(frames: np.ndarray) -> float:
         return float(
-            np.linalg.norm(track(shape_pixels(frames))[1] - track(shape_pixels(plain.frames))[1], axis=1).mean()
+            np.linalg.norm(track(shape_pixels(frames))[1] - track(shape_pixels(take.frames))[1], axis=1).mean()
         )
 
     return {
-        "PSNR, made small again": psnr(small, plain.frames),
+        "PSNR, made small again": psnr(small, take.frames),
         "pixels between the shapes' centres": apart(small),
-        "the same sound": np.array_equal(large.audio, plain.audio),
-        "control: another seed's PSNR": psnr(other, plain.frames),
-        "control: pixels": apart(other),
+        "the same sound": np.array_equal(large.audio, take.audio),
+        "control: PSNR of another take": psnr(plain.frames, take.frames),
+        "control: pixels": apart(plain.frames),
     }
 
 
