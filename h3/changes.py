@@ -21,7 +21,11 @@ Strength = Annotated[float, Field(gt=0, le=1)]
 
 def _source(value: Any) -> Any:
     """Clip and Latents need torch, so they are known here by what they have."""
-    return value if hasattr(value, "record") else local_path(value)
+    if hasattr(value, "record"):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(f"expected a Clip, Latents or a file's path, not {type(value).__name__}.")
+    return local_path(value)
 
 
 def _mask(value: Any) -> Any:

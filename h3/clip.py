@@ -55,7 +55,7 @@ class Clip:
         """Write .mp4, .mov, .wav, .gif, .webp or a folder of PNGs. The first two also store the record."""
         check_export(path, self.record.files, lossless=lossless)
         with open_writer(path, self.record, self.audio, self.sample_rate, lossless=lossless) as writer:
-            for run in self.runs():
+            for run in self.runs() if writer.needs_frames else ():
                 writer.write(run)
         return typed_path(path)
 
@@ -70,7 +70,8 @@ class LongClip(Clip):
 
     @cached_property
     def frames(self) -> np.ndarray:
-        return np.concatenate(list(self._decode()))
+        shape = np.dtype((np.uint8, (self.record.height, self.record.width, 3)))
+        return np.fromiter((frame for run in self._decode() for frame in run), shape, self.record.frames)
 
     @property
     def seconds(self) -> float:

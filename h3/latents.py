@@ -22,10 +22,12 @@ from h3.core.paths import typed_path
 from h3.errors import InputError, one_line
 from h3.media import replacing
 from h3.media.files import printable
+from h3.media.sound import RATES
 from h3.record import Record
 from h3.request import Sound
 
 SUFFIX = ".latents.safetensors"
+APPROXIMATE = "Part of this clip's picture came from a video, which these latents only approximate. Its MP4 is truer."
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,8 @@ class Latents:
                 if "own_sound" in metadata:
                     rate, spans = json.loads(metadata["own_sound"])
                     samples = file.get_tensor("own_sound").clone().float().view(2, -1).numpy()
+                    if rate not in RATES or not all(0 <= start <= end < math.inf for start, end in spans):
+                        raise ValueError("its own sound is damaged.")
                     own = OwnSound(samples, int(rate), tuple((float(start), float(end)) for start, end in spans))
         except (SafetensorError, OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} is not a file of latents from h3: {one_line(error)}") from None

@@ -17,14 +17,15 @@ from h3.config.settings import Settings
 from h3.core.geometry import FPS
 from h3.core.paths import typed_path
 from h3.editing.enlarge import upscale_take
-from h3.editing.film import extend_take, make_story
+from h3.editing.extension import extend_take
+from h3.editing.film import make_story
 from h3.editing.retake import retake
 from h3.editing.source import Source
 from h3.editing.takes import strip, take_paths, write_sheet
 from h3.errors import InputError
 from h3.events import Flag, Monitor, Progress
-from h3.latents import Latents
-from h3.media import check_mp4
+from h3.latents import APPROXIMATE, Latents
+from h3.media import check_mp4, check_output
 from h3.parallel.devices import choose_device
 from h3.parallel.world import World
 from h3.planning.job import Job
@@ -113,8 +114,8 @@ class Pipeline:
         with self._working() as stages:
             seed = stages.plan(request).seed
             request.replace(seed=seed + count - 1)  # the last take's seed must be valid too
-            for path in paths if self.world.rank == 0 else ():
-                check_mp4(path, request.files)
+            for path in (*paths, sheet) if self.world.rank == 0 else ():
+                check_output(path, request.files)
 
         def each(request: Request) -> Iterator[Clip]:
             strips = []
@@ -200,6 +201,8 @@ class Pipeline:
         with self._working(on_progress, cancel) as stages:
             stages.check_latents(latents)
             target = Output.checked(output, latents.record.files, self.world, lossless=lossless)
+            if latents.record.source_pixels:
+                log.warning(APPROXIMATE)
             return stages.decode(latents, target, keep=keep)
 
     def encode(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ IN_MEMORY = {"in_memory": True}
 
 # These describe a machine, may name a private server, and do not change the clip.
 _LOCAL_SETTINGS = {"parallel", "expansion", "memory"}
+_WORDS = ("prompt", "name")  # a user's text, which is no path even if it starts with a slash
 _BESIDE_PRESETS = ("dtype", "kernels", "files", "mp4")
 _SHAPE_A_PROMPT = {"prompt", "expand", "seconds", "first_frame", "last_frame", "references"}
 
@@ -81,14 +82,16 @@ class Record:
     def sampled(self) -> Sampled:
         return self.canvas or Sampled(self.width, self.height, self.frames)
 
+    def framed(self, size: Size, frames: int, sampled: Sampled) -> "Record":
+        """For a clip of this size and length, whose latents cover `sampled`."""
+        canvas = None if sampled == Sampled(size.width, size.height, frames) else sampled
+        return replace(self, width=size.width, height=size.height, frames=frames, canvas=canvas)
+
     @property
     def files(self) -> list[Path]:
         """Those that the clip was made from, and so must not replace."""
-        made_from = [
-            {key: edit.get(key) for key in ("source", "mask", "guides", "track", "story")} for edit in self.edits[-1:]
-        ]
-        given = {name: value for name, value in self.request.items() if name != "prompt"}
-        return files_named([given, made_from])
+        last = self.edits[-1] if self.edits else {}
+        return files_named([self.request, *(last.get(key) for key in ("source", "mask", "guides", "track", "story"))])
 
     def to_request(self, **changes: Any) -> Request:
         """The request that makes this clip again. A change displaces the stored fields that it cannot go with."""
@@ -147,7 +150,7 @@ def files_named(value: Any) -> list[Path]:
 
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, dict | list) and value != IN_MEMORY:
-        for item in value.values() if isinstance(value, dict) else value:
+        for item in [value[key] for key in value if key not in _WORDS] if isinstance(value, dict) else value:
             yield from _leaves(item)
     else:
         yield value

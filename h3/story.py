@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from h3.changes import MAX_FILM_SECONDS
 from h3.config.presets import read_toml
@@ -16,6 +16,7 @@ from h3.errors import InputError
 from h3.request import Guide, Guides, Loras, MediaFile, References, Request, Track, files_in, local_path
 
 FORMAT = 1
+MAX_SHOTS = 500
 
 _JOINS = {"continuation": "continue", "continues": "continue", "continued": "continue"}
 
@@ -24,21 +25,24 @@ def _join(typed: Any) -> Any:
     return _JOINS.get(name, name) if isinstance(name := any_case(typed), str) else name
 
 
+def _as_in_a_request(prompt: str) -> str:
+    """A shot's seed comes from its words, so stray spaces round them must not count."""
+    try:
+        return Request(prompt=prompt).prompt
+    except InputError as error:
+        raise ValueError(str(error).removeprefix("prompt: ")) from None
+
+
 class StoryShot(Checked):
     """The times of `guides` count from the shot's own start, or from its end."""
 
-    prompt: str
+    prompt: Annotated[str, AfterValidator(_as_in_a_request)]
     seconds: Annotated[Seconds, Field(gt=0, le=MAX_FILM_SECONDS)] = 5
     join: Annotated[Literal["cut", "continue"], BeforeValidator(_join)] = "cut"  # to the shot before
     name: str | None = Field(None, max_length=80)  # for messages
     guides: Guides = ()
     references: References = ()  # after the story's
-    seed: int | None = None
-
-    @model_validator(mode="after")
-    def _valid_in_a_request(self) -> Self:
-        Request(prompt=self.prompt, seed=self.seed)
-        return self
+    seed: int | None = Field(None, ge=0, lt=2**64)
 
 
 def shot_title(number: int, name: object) -> str:
@@ -49,16 +53,26 @@ def shot_title(number: int, name: object) -> str:
 def _shots(value: Any) -> tuple[StoryShot, ...]:
     if not isinstance(value, list | tuple) or not value:
         raise ValueError("expected a list of one or more. In a file, each starts with a line [[shots]].")
+    if len(value) > MAX_SHOTS:
+        raise ValueError(f"a film has at most {MAX_SHOTS}, not {len(value):,}.")
     shots = []
     for number, shot in enumerate(value, 1):
         if not isinstance(shot, StoryShot | dict | str):
             raise ValueError(f"Shot {number}: expected a table with a prompt, not {shot!r:.40}.")
         fields = {"prompt": shot} if isinstance(shot, str) else dict(shot)
+        title = shot_title(number, fields.get("name"))
+        if shared := sorted(fields.keys() & Story.model_fields.keys() - StoryShot.model_fields.keys()):
+            raise ValueError(f"{title}: {shared[0]} is for the whole story. In a file, put it above the first shot.")
         try:
             shots.append(shot if isinstance(shot, StoryShot) else StoryShot(**fields))
         except InputError as error:
-            raise ValueError(f"{shot_title(number, fields.get('name'))}: {error}") from None
+            raise ValueError(f"{title}: {error}") from None
     return tuple(shots)
+
+
+def _names_a_file(folder: Path, lora: str) -> bool:
+    """`lora` is FILE or FILE:SCALE."""
+    return any(os.path.isfile(folder / name) for name in (lora, lora.rpartition(":")[0]))  # noqa: PTH113 (overlong)
 
 
 class Story(Checked):
@@ -103,9 +117,7 @@ class Story(Checked):
             shot.replace(guides=[*map(moved, shot.guides)], references=[*map(moved, shot.references)])
             for shot in self.shots
         ]
-        loras = [
-            str(folder / lora) if (folder / lora[:255].rsplit(":", 1)[0]).is_file() else lora for lora in self.loras
-        ]
+        loras = [str(folder / lora) if _names_a_file(folder, lora) else lora for lora in self.loras]
         media = {"references": [*map(moved, self.references)], "sound": moved(self.sound)}
         return self.replace(shots=shots, loras=loras, folder=self.folder and folder / self.folder, **media)
 

@@ -1,5 +1,6 @@
 """h3 edit, h3 extend, h3 upscale and h3 story."""
 
+import os
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -122,9 +123,9 @@ def story(
 
 
 def _change(change: Change, output: str | None, machine: ModelFlags, run: RunFlags) -> None:
+    record = _record(change.source)
     output = output or _free_name(change.source, f"-{change.kind}")
     _check(output, change.files)
-    record = _record(change.source)
     sampler = {"sampler": change.sampler} if change.sampler else {}
     settings = run.settings(record, machine.overrides() | sampler)
     run.start(one_order(change, output, run.keep_latents), settings, record, change.source)
@@ -138,7 +139,8 @@ def _check(output: str, inputs: list[Path]) -> None:
 
 def _record(source: Path) -> "Record | None":
     """None for a video that h3 did not make. A file that is no video is refused before any model is looked for."""
-    from h3.media import open_footage
+    from h3.media.files import blame
+    from h3.media.probe import probe
     from h3.record import Record
 
     if source.suffix.lower() == ".safetensors":
@@ -147,11 +149,13 @@ def _record(source: Path) -> "Record | None":
         return Latents.load(source).record
     with suppress(InputError):
         return Record.read(source)
-    open_footage(source)
+    with blame(source):
+        if probe(source).kind == "sound":
+            raise InputError("it is a sound, with no picture.")
     return None
 
 
 def _free_name(source: Path, ending: str) -> str:
     stem = source.stem.removesuffix(".latents") + ending
     names = (source.with_name(f"{stem}{f'-{number}' if number > 1 else ''}.mp4") for number in count(1))
-    return str(next(name for name in names if not name.exists()))
+    return str(next(name for name in names if not os.path.lexists(name)))

@@ -16,7 +16,9 @@ class Checked(BaseModel):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            raise InputError(self._explain(error.errors()[0])) from None
+            # A misspelt name comes first, since it is the cause of the field that is then missing.
+            problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            raise InputError(self._explain(problem)) from None
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, checked like a new one."""

@@ -32,65 +32,75 @@ class EditPlan:
 
     def facts(self, take: TakeFacts) -> dict[str, Any]:
         """The spans that are really used, in the clip's seconds."""
-
-        def seconds(span: range, rate: int) -> list[float] | None:
-            ends = (
-                min(max(0.0, end / rate - take.sampled.lead / FPS), take.seconds) for end in (span.start, span.stop)
-            )
-            return [round(end, 4) for end in ends] if span else None
-
         spans = {
             "picture": (self.frames, FPS),
             "sound": (self.sound, AUDIO_LATENTS_PER_SECOND),
             "shown": (self.window, FPS),
         }
-        return {name: seconds(*span) for name, span in spans.items()}
+        return {name: _in_clip(span, rate, take) if span else None for name, (span, rate) in spans.items()}
 
 
 def plan_edit(edit: Edit, take: TakeFacts, geometry: Geometry) -> EditPlan:
-    sampled, lead = take.sampled, take.sampled.lead / FPS
-    start, end = edit.during or (0.0, None)
-    if start >= take.seconds or (end or 0) > take.seconds + _OVERSHOOT:
-        span = f"{start:g} s to {'the end' if end is None else f'{end:g} s'}"
-        raise InputError(f"The span, {span}, lies outside {take.name}, which lasts {take.seconds:.2f} s.")
-    # A span that reaches an end of the clip takes the padding there with it.
-    start, end = start and start + lead, sampled.frames / FPS if end is None or end >= take.seconds else end + lead
-    first, last = math.floor(round(start * FPS, 6)), math.ceil(round(end * FPS, 6)) - 1
-    span_latents = slice(latent_at(first, geometry), latent_at(max(first, last), geometry) + 1)
-
+    sampled, (start, end) = take.sampled, _span(edit, take)
     mask = None if edit.mask is None else Mask.open(edit.mask, take, geometry)
-    cells = np.zeros(geometry.cells(sampled.size, sampled.frames), np.float32)
-    cells[span_latents] = mask.cells(take, geometry)[span_latents] if mask else 1
+    cells, asked = np.zeros(geometry.cells(sampled.size, sampled.frames), np.float32), _covering(start, end, FPS)
+    touched = slice(latent_at(asked[0], geometry), latent_at(asked[-1], geometry) + 1)
+    cells[touched] = mask.cells(take, geometry)[touched] if mask else 1
     if not len(used := np.flatnonzero(cells.any((1, 2)))):
-        raise InputError(
-            f"The mask is black{' during that span' if edit.during else ''}. White marks what is made again."
-        )
-    frames = range(frames_of(used[0], geometry).start, frames_of(used[-1], geometry).stop)
-    window, warnings = _window(frames, edit.context, sampled.frames, geometry), []
-
-    sound = range(
-        math.floor(round(start * AUDIO_LATENTS_PER_SECOND, 6)),
-        min(math.ceil(round(end * AUDIO_LATENTS_PER_SECOND, 6)), sound_at(window.stop)),
-    )
-    users_own = bool(take.record and take.record.request.get("sound"))
-    if edit.keep == "picture":
-        frames, cells = range(0), np.zeros_like(cells)
-    elif edit.keep == "sound" or mask or users_own or not take.has_sound:
-        sound = range(0)
-
-    whole = len(window) == sampled.frames
-    if not whole:
-        shown = f"{max(0.0, window.start / FPS - lead):.2f} s to {min(take.seconds, window.stop / FPS - lead):.2f} s"
-        warnings.append(f"The model is shown {shown} of the clip, and times in the prompt count from there.")
+        when = " during that span" if edit.during else ""
+        raise InputError(f"The mask is black{when}. White marks what is made again.")
+    frames = range(frames_of(int(used[0]), geometry).start, frames_of(int(used[-1]), geometry).stop)
+    window = _window(frames, edit.context, sampled.frames, geometry)
     request, lost = take.request(
         edit,
-        ("first_frame", "last_frame", "guides") if whole and not (take.record and take.record.edits) else (),
+        geometry,
+        at=max(0.0, ((frames.start + frames.stop) / 2 - sampled.lead) / FPS),
+        whole=len(window) == sampled.frames,
         guides=[_within(guide, take, window) for guide in edit.guides],
         seconds=len(window) / FPS,
         width=sampled.width,
         height=sampled.height,
     )
-    return EditPlan(request, window, frames, sound, cells, mask, warnings + lost)
+
+    heard = _covering(start, end, AUDIO_LATENTS_PER_SECOND)
+    sound = range(max(heard.start, sound_at(window.start)), min(heard.stop, sound_at(window.stop)))
+    if edit.keep == "picture":
+        frames, cells = range(0), np.zeros_like(cells)
+    elif edit.keep == "sound" or mask or take.track or not take.has_sound:
+        sound = range(0)
+    return EditPlan(request, window, frames, sound, cells, mask, _warnings(take, window, frames) + lost)
+
+
+def _span(edit: Edit, take: TakeFacts) -> tuple[float, float]:
+    """In seconds from the start of the take's latents. One that reaches an end takes the padding there with it."""
+    start, end = edit.during or (0.0, None)
+    if round(start * FPS, 6) >= take.frames or (end or 0) > take.seconds + _OVERSHOOT:
+        span = f"{start:g} s to {'the end' if end is None else f'{end:g} s'}"
+        raise InputError(f"The span, {span}, lies outside {take.name}, which lasts {take.seconds:.2f} s.")
+    lead, to_the_end = take.sampled.lead / FPS, end is None or end >= take.seconds
+    return start + lead if start else 0.0, take.sampled.frames / FPS if to_the_end else (end or 0) + lead
+
+
+def _covering(start: float, end: float, rate: int) -> range:
+    """The frames or latents that a span touches: at least one."""
+    first = math.floor(round(start * rate, 6))
+    return range(first, max(first + 1, math.ceil(round(end * rate, 6))))
+
+
+def _warnings(take: TakeFacts, window: range, frames: range) -> list[str]:
+    warnings = []
+    if len(window) < take.sampled.frames:
+        shown = "{:.2f} s to {:.2f} s".format(*_in_clip(window, FPS, take))
+        warnings.append(f"The model is shown {shown} of the clip, and times in the prompt count from there.")
+    if frames and take.scaled_down:
+        warnings.append(f"The new picture is made at {take.sampled.size} and scaled to {take.size}, so it is softer.")
+    return warnings
+
+
+def _in_clip(span: range, rate: int, take: TakeFacts) -> list[float]:
+    """A span of frames or latents as the clip's own seconds, without its padding."""
+    ends = (end / rate - take.sampled.lead / FPS for end in (span.start, span.stop))
+    return [round(min(max(0.0, end), take.seconds), 6) for end in ends]
 
 
 def _window(frames: range, context: float | None, total: int, geometry: Geometry) -> range:

@@ -7,9 +7,17 @@ from torch import Tensor
 
 from h3.changes import Upscale
 from h3.checkpoint.hub import download_file
-from h3.checkpoint.upscaler_file import UPSCALER_FILE, UPSCALER_REPO, UPSCALER_REVISION, UpscalerConfig, read_upscaler
+from h3.checkpoint.upscaler_file import (
+    TRAINED_SCALE,
+    UPSCALER_FILE,
+    UPSCALER_REPO,
+    UPSCALER_REVISION,
+    UpscalerConfig,
+    read_upscaler,
+)
 from h3.clip import Clip
-from h3.editing.source import Source
+from h3.editing.source import Source, check_ranks_alike, start_of
+from h3.editing.take import TakeFacts
 from h3.editing.upscale_plan import plan_upscale
 from h3.errors import CheckpointError, InputError
 from h3.latents import Latents, OwnSound
@@ -26,43 +34,46 @@ _THROUGH_PIXELS = "The clip is enlarged through its pixels, which leaves the ref
 
 
 def upscale_take(stages: Stages, upscale: Upscale, output: Output) -> Clip:
-    source, geometry = Source.open(upscale.source, stages), stages.models.configs.geometry
-    request, lost = plan_upscale(upscale, source.facts, geometry)
+    source, world = Source.open(upscale.source, stages), stages.world
+    request, lost = plan_upscale(upscale, source.facts, stages.models.configs.geometry)
+    check_ranks_alike(world, upscale.strength)
     job = stages.plan(request)
-    output.check_spares(job.request.files)
+    output.check_spares([*job.request.files, *source.files])
     size, take = job.inputs.canvas, source.facts
     sampled = replace(take.sampled, width=size.width, height=size.height)
-    with stages.world.first_rank_first():
-        network, notes = _find_upscaler(upscale, stages)
+    # Only rank 0 runs the network, so only it needs the file.
+    network, notes = world.share(None if world.rank else _find_upscaler(upscale, take, stages))
+    if network and size.width > TRAINED_SCALE * take.sampled.width:
+        notes.append(f"The latent upscaler was trained to enlarge at most {TRAINED_SCALE} times, and this is more.")
     # A size beyond the model's own is the very point here.
     job = replace(job, warnings=tuple(line for line in job.warnings if "larger than the model was made" not in line))
     job, sound = job.warning(*source.warnings, *lost, *notes), source.sound(stages)
 
-    if stages.world.share(network is not None):
+    if network:
         old = source.latents(stages)
-        video = _enlarged(stages, job, network, old.video) if network and stages.world.rank == 0 else None
-        large = replace(old, video=stages.world.share(video))
+        large = replace(old, video=world.share(None if world.rank else _enlarged(stages, job, network, old.video)))
     else:
-        stages.open_vaes("decode", take.sampled.size, take.sampled.frames)
-        frames = list(source.frames(stages.decode_video))  # all of them, since the encoder may need the decoder's room
-        large = source.encoded(stages, sampled, iter(frames))
-        large = replace(large, audio=source.kept.audio) if source.kept else large
+        large = _through_pixels(stages, source, sampled)
     new = stages.sample(job, LatentState(large, strength=upscale.strength, audio_mask=0))
 
-    facts = new.record.edits[-1] | {"strength": upscale.strength, "upscaler": network.name if network else "pixels"}
-    del facts["kind"]
+    facts = {"strength": upscale.strength, "upscaler": network.name if network else "pixels"}
     record = replace(
-        new.record,
-        request=new.record.request | {"sound": take.record and take.record.request.get("sound")},
-        frames=take.frames,
-        canvas=None if sampled == Sampled(size.width, size.height, take.frames) else sampled,
-        edits=source.history("upscale", **facts),
+        new.record.framed(size, take.frames, sampled),
+        request=new.record.request | {"sound": take.track},
+        edits=source.history("upscale", **start_of(new.record), **facts, silent=not take.has_sound),
     )
     latents = Latents(new.video, new.audio, record, OwnSound(sound.samples, sound.rate))
     return stages.decode(latents, output, room=job.placement.room("decode"))
 
 
-def _find_upscaler(upscale: Upscale, stages: Stages) -> tuple[Path | None, list[str]]:
+def _through_pixels(stages: Stages, source: Source, sampled: Sampled) -> Latents:
+    stages.open_vaes("decode", source.facts.sampled.size, source.facts.sampled.frames)
+    frames = list(source.frames(stages.decode_video))  # all of them, since the encoder may need the decoder's room
+    large = source.encoded(stages, sampled, iter(frames))
+    return replace(large, audio=source.kept.audio) if source.kept else large
+
+
+def _find_upscaler(upscale: Upscale, take: TakeFacts, stages: Stages) -> tuple[Path | None, list[str]]:
     """Its file, checked; or None, and why. One that is asked for by name works or raises."""
     channels = stages.models.configs.part("vae")["latent_channels"]
     if isinstance(path := upscale.upscaler, Path):
@@ -71,6 +82,8 @@ def _find_upscaler(upscale: Upscale, stages: Stages) -> tuple[Path | None, list[
         return path, []
     if path == "pixels":
         return None, []
+    if take.scaled_down:
+        return None, [_THROUGH_PIXELS + f"its latents, of {take.sampled.size}, hold less of it."]
     if channels != UpscalerConfig.channels:
         return None, [_THROUGH_PIXELS + "the published latent upscaler does not fit this model."]
     try:

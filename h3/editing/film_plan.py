@@ -6,6 +6,7 @@ a scene gives up its last 5 frames to the next cut.
 """
 
 import hashlib
+import json
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ class Window:
 class FilmPlan:
     windows: list[Window]
     warnings: list[str]
+    starts: list[int]  # the film's frame at which each shot starts
 
     @property
     def frames(self) -> int:
@@ -55,30 +57,32 @@ def windows_after(done: int, chunks: int, geometry: Geometry, window: int = WIND
 
 
 def plan_story(story: Story, seed: int, geometry: Geometry) -> FilmPlan:
-    size, tail = geometry.chunk_frames, geometry.chunk_latents
     windows: list[Window] = []
-    repeats: Counter[str] = Counter()
-    scene_start = done = 0
-    for index, shot in enumerate(story.shots):
-        title = shot_title(index + 1, shot.name)
-        if index and shot.join == "continue":
-            spans = windows_after(done, max(1, round(shot.seconds * FPS / size)), geometry)
-        else:
-            scene_start, done, frames = scene_start + max(0, done - tail), 0, geometry.frames(shot.seconds)
-            one_run = frames <= geometry.frames(MAX_SECONDS)
-            spans = [range(frames)] if one_run else windows_after(0, (frames - tail) // size, geometry)
-        # From the shot's words and not its number, so that adding a shot leaves the others' seeds alone.
-        repeats[shot.prompt] += 1
-        drawn = hashlib.sha256(repr((seed, shot.prompt, repeats[shot.prompt])).encode()).digest()[:4]
-        cut_follows = index + 1 < len(story.shots) and story.shots[index + 1].join == "cut"
+    starts: list[int] = []
+    scene_start = done = 0  # `done` counts the scene's frames
+    asked = 0.0  # the seconds that the shots so far were given
+    for index, (shot, shot_seed) in enumerate(zip(story.shots, _seeds(story, seed), strict=True)):
+        if not (index and shot.join == "continue"):
+            scene_start, done = scene_start + max(0, done - geometry.chunk_latents), 0
+        following = story.shots[index + 1].join if index + 1 < len(story.shots) else None
+        given_up = geometry.chunk_latents if following == "cut" else 0
+        asked += shot.seconds
+        if story.sound is None:
+            chunks = _chunks(shot.seconds * FPS, done, geometry, at_least=not done)
+        else:  # each shot ends as near its time in the track as can be, so that rounded lengths do not add up
+            chunks = _chunks(asked * FPS - scene_start - done + given_up, done, geometry, at_least=not following)
+        length = chunks * geometry.chunk_frames + geometry.chunk_latents
+        one_run = not done and length <= geometry.frames(MAX_SECONDS)
+        spans = [range(length)] if one_run else windows_after(done, chunks, geometry)
+        title, shown = shot_title(index + 1, shot.name), range(done, spans[-1].stop - given_up)
         try:
-            request = story.request(shot).replace(seed=int.from_bytes(drawn) if shot.seed is None else shot.seed)
-            shown = range(done, spans[-1].stop - tail * cut_follows)
+            request = story.request(shot).replace(seed=shot_seed)
             windows += _windows(title, request, shot.guides, spans, shown, scene_start)
         except InputError as error:
             raise InputError(f"{title}: {error}") from None
+        starts.append(scene_start + done)
         done = spans[-1].stop
-    return FilmPlan(windows, _drift(windows, 0))
+    return FilmPlan(windows, _drift(windows, 0), starts)
 
 
 def plan_extension(extend: Extend, take: TakeFacts, seed: int, geometry: Geometry) -> FilmPlan:
@@ -86,14 +90,29 @@ def plan_extension(extend: Extend, take: TakeFacts, seed: int, geometry: Geometr
     sampled = take.sampled
     if take.seconds + extend.seconds > MAX_FILM_SECONDS:
         raise InputError(f"{take.name} lasts {take.seconds:.1f} s, and a film lasts at most {MAX_FILM_SECONDS}.")
-    chunks = max(1, math.ceil(round(extend.seconds * FPS) / geometry.chunk_frames))
+    chunks = _chunks(extend.seconds * FPS, sampled.frames, geometry, at_least=True)
     spans = windows_after(sampled.frames, chunks, geometry)
-    request, lost = take.request(extend, seed=seed, width=sampled.width, height=sampled.height)
+    fields = {"seed": seed, "width": sampled.width, "height": sampled.height}
+    request, lost = take.request(extend, geometry, at=take.seconds - 0.5 / FPS, whole=False, **fields)
     windows = list(_windows("The extension", request, extend.guides, spans, range(sampled.frames, spans[-1].stop), 0))
     edits = take.record.edits if take.record else []
-    return FilmPlan(
-        windows, lost + _drift(windows, 1 + sum(e.get("windows", 0) for e in edits if e.get("kind") == "extend"))
-    )
+    before = 1 + sum(edit.get("windows", 0) for edit in edits if edit.get("kind") == "extend")
+    return FilmPlan(windows, lost + _drift(windows, before), [take.frames])
+
+
+def _chunks(frames: float, done: int, geometry: Geometry, *, at_least: bool) -> int:
+    """The chunks that add about so many frames, or at least so many, to a scene of `done`. One starts with 5 more."""
+    chunks = (round(frames) - (0 if done else geometry.chunk_latents)) / geometry.chunk_frames
+    return max(1, math.ceil(chunks) if at_least else round(chunks))
+
+
+def _seeds(story: Story, seed: int) -> Iterator[int]:
+    """From each shot's words and not its number, so that adding a shot leaves the others' seeds alone."""
+    repeats: Counter[str] = Counter()
+    for shot in story.shots:
+        repeats[shot.prompt] += 1
+        digest = hashlib.sha256(json.dumps([seed, shot.prompt, repeats[shot.prompt]]).encode()).digest()
+        yield int.from_bytes(digest[:4]) if shot.seed is None else shot.seed
 
 
 def _windows(

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from h3.core.geometry import FPS, Geometry, Size
 from h3.core.timeline import latent_at
-from h3.editing.take import TakeFacts
+from h3.editing.take import TakeFacts, even_size
 from h3.errors import InputError
 from h3.media import open_footage
 from h3.media.files import blame, open_file
@@ -32,19 +32,21 @@ class Mask:
     def open(cls, given: Any, take: TakeFacts, geometry: Geometry) -> "Mask":
         with blame(given.name if isinstance(given, Path) else "The mask"):
             read, size, frames = _reader(given)
-            if not math.isclose(size.width / size.height, take.size.width / take.size.height, rel_tol=0.01):
+            same_shape = math.isclose(size.width / size.height, take.size.width / take.size.height, rel_tol=0.01)
+            if not same_shape and even_size(size) != take.size:
                 raise InputError(f"the mask is {size}, which is another shape than the clip's {take.size}.")
             if frames > 1 and abs(frames - take.frames) > geometry.chunk_frames:
                 raise InputError(f"the mask lasts {frames / FPS:.2f} s, and the clip {take.seconds:.2f} s.")
+        if even_size(size) == take.size:  # it loses an odd row or column, as its video did
+            return cls(lambda: (frame[: take.size.height, : take.size.width] for frame in read()), frames == 1)
         return cls(read, frames == 1)
 
     def weights(self, size: Size) -> Iterator[np.ndarray]:
         """float32 (H, W) from 0 to 1 for each frame, each pixel the mean of what it covers. The last never ends."""
         for frame in self.read():
             levels = ((frame.astype(np.float32) - _BLACK) / (_WHITE - _BLACK)).clip(0, 1)
-            weight = np.asarray(Image.fromarray(levels).resize((size.width, size.height), Image.Resampling.BOX)).clip(
-                0, 1
-            )
+            scaled = Image.fromarray(levels).resize((size.width, size.height), Image.Resampling.BOX)
+            weight = np.asarray(scaled).clip(0, 1)
             yield weight
         yield from repeat(weight)
 
@@ -87,7 +89,7 @@ def _picture(given: Path | Image.Image) -> np.ndarray:
     bright = np.asarray(read_picture(given, lambda _: None)).max(2)
     if isinstance(given, Path):
         with open_file(given) as file, Image.open(file) as image:
-            given = image.copy()
+            given = ImageOps.exif_transpose(image)
     if not given.has_transparency_data or (rgba := np.asarray(given.convert("RGBA")))[..., 3].min() == 255:
         return bright
     painted = rgba[rgba[..., 3] > 127][:, :3].max(1, initial=0)

@@ -1,10 +1,10 @@
 """Make part of a take again."""
 
 import logging
+import zlib
 from dataclasses import replace
 from functools import partial
 from itertools import islice, repeat
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,10 +12,11 @@ import torch
 from h3.changes import Edit
 from h3.clip import Clip, Runs
 from h3.core.geometry import Geometry
-from h3.core.timeline import sound_at
+from h3.core.timeline import latent_at, sound_at
 from h3.editing.edit_plan import EditPlan, plan_edit
-from h3.editing.source import Source
+from h3.editing.source import Source, check_ranks_alike, start_of
 from h3.latents import Latents, OwnSound
+from h3.planning.job import Job
 from h3.record import as_json
 from h3.sampling import LatentState
 from h3.stages.decoding import DecodeVideo
@@ -29,51 +30,45 @@ log = logging.getLogger(__name__)
 def retake(stages: Stages, edit: Edit, output: Output) -> Clip:
     source, geometry = Source.open(edit.source, stages), stages.models.configs.geometry
     take, plan = source.facts, plan_edit(edit, source.facts, geometry)
+    check_ranks_alike(stages.world, plan.window, plan.frames, plan.sound, edit.strength, zlib.crc32(plan.cells.data))
     job = stages.plan(plan.request).within_film(plan.window.start).warning(*source.warnings, *plan.warnings)
-    output.check_spares(job.request.files)
-    old = source.latents(stages)
+    output.check_spares([*job.request.files, *source.files])
+    spans, strength = plan.facts(take), edit.strength or 1.0
+    for name in ("picture", "sound"):
+        if spans[name]:
+            log.info("Making the %s again from %.2f s to %.2f s", name, *spans[name])
+    new = _sampled_again(stages, job, plan, source.latents(stages), strength)
 
-    first = plan.window.start // geometry.chunk_frames * geometry.chunk_latents
-    shown = slice(first, first + geometry.latent_frames(len(plan.window)))
+    # Once all of the picture or the sound has been made again, none of it comes from the source.
+    pasted = bool(plan.mask) or len(plan.frames) < take.sampled.frames
+    own = None
+    if len(plan.sound) < new.audio.shape[1]:
+        sound = source.sound(stages)
+        own = OwnSound(sound.samples, sound.rate, (tuple(spans["sound"]),) if plan.sound else ())
+    facts = spans | {"mask": as_json(edit.mask), "strength": strength, "silent": not (take.has_sound or plan.sound)}
+    record = replace(
+        new.record.framed(take.size, take.frames, take.sampled),
+        request=new.record.request | {"sound": take.track if own else None},
+        edits=source.history("edit", **start_of(new.record), **facts),
+        source_pixels=pasted and source.from_pixels,
+    )
+    latents = Latents(new.video, new.audio, record, own)
+    return stages.decode(latents, output, picture=partial(_pasted, source, plan, latents, geometry) if pasted else None)
+
+
+def _sampled_again(stages: Stages, job: Job, plan: EditPlan, old: Latents, strength: float) -> Latents:
+    """All of `old`, with the plan's window replaced, and the record of that run."""
+    first = latent_at(plan.window.start, job.geometry)
+    seen = slice(first, first + job.geometry.latent_frames(len(plan.window)))
     heard = slice(sound_at(plan.window.start), sound_at(plan.window.stop))
     audio_mask = torch.zeros(old.audio.shape[1])
     audio_mask[plan.sound.start : plan.sound.stop] = 1
-    state = LatentState(
-        Latents(old.video[:, shown], old.audio[:, heard], old.record),
-        strength=edit.strength or 1.0,
-        video_mask=torch.from_numpy(plan.cells[shown]),
-        audio_mask=audio_mask[heard],
-    )
-    spans = plan.facts(take)
-    log.info(
-        "Making again: %s",
-        " and ".join(
-            f"the {name} from {span[0]:.2f} s to {span[1]:.2f} s"
-            for name in ("picture", "sound")
-            if (span := spans[name])
-        ),
-    )
-    new = stages.sample(job, state)
-
+    window = Latents(old.video[:, seen], old.audio[:, heard], old.record)
+    cells = torch.from_numpy(plan.cells[seen])
+    new = stages.sample(job, LatentState(window, strength=strength, video_mask=cells, audio_mask=audio_mask[heard]))
     video, audio = old.video.clone(), old.audio.clone()
-    video[:, shown], audio[:, heard] = new.video, new.audio
-    mask = as_json(edit.mask) if isinstance(edit.mask, Path | None) else {"in_memory": True}
-    facts = new.record.edits[-1] | spans | {"mask": mask, "strength": edit.strength or 1.0}
-    del facts["kind"]
-    # Once all of the picture has been made again, none of it comes from the source.
-    pasted = bool(plan.mask) or len(plan.frames) < take.sampled.frames
-    request = new.record.request
-    if take.record and not plan.sound:  # the user's own track is still the clip's
-        request = request | {"sound": take.record.request.get("sound")}
-    record = replace(
-        new.record, request=request, edits=source.history("edit", **facts), source_pixels=pasted and source.from_pixels
-    )
-    own = None
-    if len(plan.sound) < audio.shape[1]:
-        sound = source.sound(stages)
-        own = OwnSound(sound.samples, sound.rate, (tuple(spans["sound"]),) if plan.sound else ())
-    latents = Latents(video, audio, source.framed(record, take.frames, take.sampled), own)
-    return stages.decode(latents, output, picture=partial(_pasted, source, plan, latents, geometry) if pasted else None)
+    video[:, seen], audio[:, heard] = new.video, new.audio
+    return Latents(video, audio, new.record)
 
 
 def _pasted(source: Source, plan: EditPlan, latents: Latents, geometry: Geometry, decode: DecodeVideo) -> Runs:

@@ -18,6 +18,8 @@ def take_paths(output: Path, count: int) -> list[Path]:
     """NAME-1.mp4, NAME-2.mp4 and so on, and last the contact sheet, NAME-takes.jpg."""
     if type(count) is not int or not 1 <= count <= MAX_TAKES:
         raise InputError(f"takes must be a whole number from 1 to {MAX_TAKES}, not {count!r:.20}.")
+    if output.suffix.lower() != ".mp4":
+        raise InputError(f"Cannot name takes after {output}: a clip is an MP4, so its name must end in .mp4.")
     clips = [output.with_name(f"{output.stem}-{number}{output.suffix}") for number in range(1, count + 1)]
     return [*clips, output.with_name(f"{output.stem}-takes.jpg")]
 

@@ -14,13 +14,6 @@ def plan_upscale(upscale: Upscale, take: TakeFacts, geometry: Geometry) -> tuple
         raise InputError(f"{take.name} is {take.size} already, and a short edge of {upscale.short_edge} is no larger.")
     if sampled.frames > geometry.frames(MAX_SECONDS):
         raise InputError(f"{take.name} lasts {take.seconds:.1f} s, and h3 upscales at most {MAX_SECONDS} s at a time.")
-    record = take.record
-    own_seed = record.request.get("seed") if record and upscale.seed is None else upscale.seed
-    return take.request(
-        upscale,
-        ("first_frame", "last_frame", "guides") if record and not record.edits else (),
-        seconds=sampled.frames / FPS,
-        width=size.width,
-        height=size.height,
-        seed=own_seed,
-    )
+    seed = take.record.request.get("seed") if take.record and upscale.seed is None else upscale.seed
+    fields = {"seconds": sampled.frames / FPS, "width": size.width, "height": size.height, "seed": seed}
+    return take.request(upscale, geometry, at=take.seconds / 2, whole=True, **fields)

@@ -21,6 +21,8 @@ from h3.media.sound import convert_sound
 from h3.media.video import resample
 from h3.request import Guide, LatentMedia, MediaFile, Sound
 
+UNNAMED_TRACK = "the sound"  # how messages call a track that is no file
+
 _SLACK = 0.05  # seconds by which a track may miss the clip's end: a codec's padding, or a rounded length
 
 
@@ -52,7 +54,7 @@ def prepare_guide(guide: Guide, number: int, geometry: Geometry, canvas: Size, f
 
 def read_own_sound(track: MediaFile | Sound, seconds: float, notes: Notes) -> tuple[str, Sound]:
     """Its name, and at most `seconds` of it in stereo at its own rate."""
-    source = open_source(track.replace(use="sound") if isinstance(track, MediaFile) else track, "the sound", notes)
+    source = open_source(track.replace(use="sound") if isinstance(track, MediaFile) else track, UNNAMED_TRACK, notes)
     with notes.about(source.name) as warn:
         rate = probe(track.path).sample_rate if isinstance(track, MediaFile) else int(track.rate)
         if not source.sound or not rate:

@@ -33,7 +33,9 @@ class ClipWriter(ABC):
         if min(width, height, frames) < 1:
             raise ValueError(f"A clip needs pixels and a frame, not {frames} frames of {width}x{height}.")
         self._path, self._shape, self._frames, self._rate = path, (height, width, 3), frames, sample_rate
-        self._audio = None if audio is None else _playable(audio, round(frames * sample_rate / FPS))
+        if audio is not None and (audio.ndim != 2 or len(audio) != 2):
+            raise ValueError(f"Expected stereo samples (2, N), not {audio.shape}.")
+        self._audio, self._samples = audio, round(frames * sample_rate / FPS)
         self._pending: deque[Future[None]] = deque()
         self._written = 0
         self._abandoned = False
@@ -89,9 +91,8 @@ class ClipWriter(ABC):
         """Write what is left, after the last frame."""
 
 
-def _playable(audio: np.ndarray, length: int) -> np.ndarray:
-    if audio.ndim != 2 or len(audio) != 2:
-        raise ValueError(f"Expected stereo samples (2, N), not {audio.shape}.")
-    samples = np.zeros((2, length), np.float32)
-    samples[:, : audio.shape[1]] = np.nan_to_num(audio[:, :length], posinf=0, neginf=0).clip(-1, 1)
+def playable(audio: np.ndarray, begin: int, end: int) -> np.ndarray:
+    """These samples, finite, within full scale and silent past the last. Ask for few, and a film is never copied."""
+    samples, part = np.zeros((2, end - begin), np.float32), audio[:, begin:end]
+    samples[:, : part.shape[1]] = np.nan_to_num(part, posinf=0, neginf=0).clip(-1, 1)
     return samples

@@ -49,7 +49,7 @@ class WavWriter(ClipWriter):
     def _open(self, stack: ExitStack) -> None:
         if self._audio is None:
             raise InputError(f"Cannot write {printable(os.fspath(self._path))}: the clip has no sound.")
-        _write_wav(stack.enter_context(replacing(self._path)), self._audio, self._rate)
+        _write_wav(stack.enter_context(replacing(self._path)), self._audio, self._samples, self._rate)
 
     def _add(self, pixels: np.ndarray, index: int) -> None:
         """A WAV has no picture."""
@@ -102,12 +102,12 @@ class PngFolderWriter(ClipWriter):
 
     def _finish(self) -> None:
         if self._audio is not None:
-            _write_wav(self._folder / "sound.wav", self._audio, self._rate)
+            _write_wav(self._folder / "sound.wav", self._audio, self._samples, self._rate)
 
 
-def _write_wav(path: Path, samples: np.ndarray, rate: int) -> None:
+def _write_wav(path: Path, samples: np.ndarray, length: int, rate: int) -> None:
     with av.open(f"file:{path}", "w", format="wav", container_options={"rf64": "auto"}) as container:
         stream: Any = container.add_stream("pcm_s24le", rate, layout="stereo")
-        for begin in range(0, samples.shape[1], rate):
-            container.mux(stream.encode(sound_frame(samples, begin, begin + rate, rate)))
+        for begin in range(0, length, rate):
+            container.mux(stream.encode(sound_frame(samples, begin, min(begin + rate, length), rate)))
         container.mux(stream.encode(None))

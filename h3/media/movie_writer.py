@@ -13,7 +13,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from h3.core.geometry import FPS
-from h3.media.clip_writer import ClipWriter
+from h3.media.clip_writer import ClipWriter, playable
 from h3.media.colour import BT709, EXACT_ROUNDING
 from h3.media.output import replacing
 
@@ -83,6 +83,6 @@ class MovieWriter(ClipWriter):
 
 def sound_frame(samples: np.ndarray, begin: int, end: int, rate: int) -> av.AudioFrame:
     """Samples `begin` to `end` of float32 (2, N), stamped with their time."""
-    frame = av.AudioFrame.from_ndarray(samples[:, begin:end].copy(), format="fltp", layout="stereo")
+    frame = av.AudioFrame.from_ndarray(playable(samples, begin, end), format="fltp", layout="stereo")
     frame.sample_rate, frame.pts, frame.time_base = rate, begin, Fraction(1, rate)
     return frame

@@ -11,6 +11,7 @@ from av.video.reformatter import VideoReformatter
 from h3.core.geometry import FPS
 from h3.core.paths import typed_path
 from h3.errors import InputError
+from h3.media.clip_writer import playable
 from h3.media.colour import EXACT_ROUNDING
 from h3.media.container_streams import decode, sound_stream, video_stream
 from h3.media.files import blame, open_container
@@ -48,7 +49,7 @@ class Mp4Writer(MovieWriter):
         if self._audio is not None and sample_rate not in _AAC_RATES:
             self._rate = 48_000
             # The extra sample makes up for the length having been rounded at the old rate.
-            self._audio = resample_sound(np.pad(self._audio, ((0, 0), (0, 1))), sample_rate, self._rate)
+            self._audio = resample_sound(playable(self._audio, 0, self._samples + 1), sample_rate, self._rate)
         # FFmpeg puts each colour sample at the centre of its four pixels. Unless `chromaloc` says so, a reader takes it
         # to be at their left, and colours move by half a pixel each time that a clip is saved and read.
         self._x264 = {"crf": str(crf), "preset": preset, "x264-params": "cpu-independent=1:chromaloc=1"}

@@ -46,11 +46,12 @@ def audio_fault(samples: np.ndarray) -> str | None:
     """What makes a waveform (channels, N) useless, as a sentence, or None if it is a real sound."""
     if not samples.size:
         return "The sound is empty."
-    if not np.isfinite(samples).all():
+    lowest, highest = samples.min(axis=-1), samples.max(axis=-1)  # these carry a NaN along, and copy nothing
+    if not np.isfinite([lowest, highest]).all():
         return "The sound holds NaN or infinity."
-    if np.abs(samples).max() < _SILENCE:
+    if np.abs([lowest, highest]).max() < _SILENCE:
         return "The sound is silent."
-    if np.ptp(samples, axis=-1).max() < _SILENCE:
+    if (highest - lowest).max() < _SILENCE:
         return f"The sound is stuck at the constant value {samples.flat[0]:.3g}."
     return None
 
@@ -147,7 +148,7 @@ def resample_sound(samples: np.ndarray, source_rate: int, rate: int) -> np.ndarr
 
 
 def _levelled(samples: np.ndarray, warn: Warn) -> np.ndarray:
-    peak = float(np.abs(samples).max(initial=0))
+    peak = float(max(samples.max(initial=0), -samples.min(initial=0)))
     if peak <= _OVERLOAD:
         return samples
     warn(f"its samples reach {peak:.5g} where full scale is 1, and were turned down to that.")

@@ -13,7 +13,8 @@ from h3.core.geometry import FPS, Size
 from h3.events import Monitor
 from h3.latents import Latents, OwnSound
 from h3.media import audio_fault
-from h3.media.sound import convert_sound
+from h3.media.exports import export_format
+from h3.media.sound import resample_sound
 from h3.parallel.world import World
 from h3.request import MAX_SECONDS
 from h3.stages.output import Output
@@ -45,26 +46,27 @@ def decode_clip(
 ) -> Clip:
     """`later` decodes on this rank alone, for a film whose frames are asked for once this call is over."""
     record = latents.record
-    short = record.frames <= models.configs.geometry.frames(MAX_SECONDS)
+    # A film's frames could fill the memory, and a WAV needs none.
+    written = world.share(None if output.target is None else export_format(output.target))
+    short = record.frames <= models.configs.geometry.frames(MAX_SECONDS) and written != ".wav"
     frames = np.empty((record.frames if short else 0, record.height, record.width, 3), np.uint8)
     with monitor.stage("decode", record.frames) as advance:
         audio, rate, fault = decode_sound(models, latents)
         if fault:
             log.warning(warning := f"The sound failed, and the picture is kept: {fault}")
             record = replace(record, warnings=[*record.warnings, warning])
-        if short or world.share(output.target is not None):
-            writer = output.target and open_writer(output.target, record, audio, rate, lossless=output.lossless)
-            with writer or nullcontext():
-                done = 0
-                for run in picture(lambda video: models.video_vae.decode(video, models.tensors["vae"], world)):
-                    if short:
-                        frames[done : done + len(run)] = run
-                    done += len(run)
-                    if writer:
-                        writer.write(run)
-                    advance(len(run))
-                    world.agree()
-                assert done == record.frames
+        writer = output.target and open_writer(output.target, record, audio, rate, lossless=output.lossless)
+        with writer or nullcontext():
+            done, wanted = 0, short or written not in (None, ".wav")
+            for run in picture(lambda v: models.video_vae.decode(v, models.tensors["vae"], world)) if wanted else ():
+                if short:
+                    frames[done : done + len(run)] = run
+                done += len(run)
+                if writer:
+                    writer.write(run)
+                advance(len(run))
+                world.agree()
+            assert done == record.frames * wanted
     latents = replace(latents, record=record)
     if short:
         return Clip(frames, audio, rate, record, monitor.seconds, latents)
@@ -80,25 +82,38 @@ def decode_sound(models: Models, latents: Latents) -> tuple[np.ndarray, int, str
         return own.samples, own.rate, None
     audio = models.audio_vae.decode(latents.audio, models.tensors["audio_vae"])
     if fault := audio_fault(audio):
-        audio = np.nan_to_num(audio, posinf=0, neginf=0)
+        audio = np.nan_to_num(audio, copy=False, posinf=0, neginf=0)
     if record.canvas:
         audio = audio[:, round(record.canvas.lead * rate / FPS) :][:, : round(record.frames * rate / FPS)]
     if own is None:
         return audio, rate, fault
-    return _mixed(own, convert_sound(audio, rate, own.rate, lambda _: None), record.frames), own.rate, fault
+    return _mixed(own, audio, rate, record.frames), own.rate, fault
 
 
-def _mixed(own: OwnSound, decoded: np.ndarray, frames: int) -> np.ndarray:
+def _mixed(own: OwnSound, decoded: np.ndarray, rate: int, frames: int) -> np.ndarray:
     """The fades lie inside each generated span, so that every sample outside is the user's own."""
     mixed = np.zeros((2, round(frames * own.rate / FPS)), np.float32)
-    mixed[:, : own.samples.shape[1]] = own.samples[:, : mixed.shape[1]]
+    own_end = min(own.samples.shape[1], mixed.shape[1])
+    mixed[:, :own_end] = own.samples[:, :own_end]
     for span in own.generated:
-        start, end = (min(round(seconds * own.rate), mixed.shape[1], decoded.shape[1]) for seconds in span)
-        weight, ramp = np.ones(end - start, np.float32), np.linspace(0, 1, round(_CROSSFADE * own.rate))
-        ramp = ramp[: len(weight) // 2]
-        if start:
-            weight[: len(ramp)] = ramp
-        if end < min(own.samples.shape[1], mixed.shape[1], decoded.shape[1]):
-            weight[len(weight) - len(ramp) :] = ramp[::-1]
-        mixed[:, start:end] += weight * (decoded[:, start:end] - mixed[:, start:end])
+        start, end = (min(round(seconds * own.rate), mixed.shape[1]) for seconds in span)
+        new = _resampled(decoded, rate, own.rate, start, end)
+        fade = min(round(_CROSSFADE * own.rate), new.shape[1] // 2)
+        falling, stop = np.linspace(1, 0, fade, dtype=np.float32), start + new.shape[1]
+        # Past the user's sound there is nothing to fade from, so only the jump from its last sample is eased.
+        old = mixed[:, start : start + fade] if start < own_end else mixed[:, [start - 1]]
+        gap_in = old - new[:, : old.shape[1]]
+        gap_out = mixed[:, stop - fade : stop] - new[:, new.shape[1] - fade :]
+        mixed[:, start:stop] = new
+        if start and fade:
+            mixed[:, start : start + fade] += falling * gap_in
+        if end < own_end:
+            mixed[:, stop - fade : stop] += falling[::-1] * gap_out
     return mixed
+
+
+def _resampled(samples: np.ndarray, rate: int, new_rate: int, start: int, end: int) -> np.ndarray:
+    """Samples `start` to `end` at the new rate, from only the whole seconds round them."""
+    first, last = max(0, start // new_rate - 1), end // new_rate + 2
+    part = resample_sound(samples[:, first * rate : last * rate], rate, new_rate)
+    return part[:, start - first * new_rate : end - first * new_rate]

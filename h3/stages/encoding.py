@@ -28,11 +28,11 @@ def encode_video(models: Models, runs: Runs, frames: int, advance: Advance) -> T
     for first in range(0, frames - geometry.chunk_latents, stride):
         batch = batch[stride:]  # a call ends on the start of a chunk, which the next call encodes whole
         batch += islice(source, most - len(batch))
-        video = models.video_vae.encode(np.stack(batch), models.tensors["vae"])
+        moments = models.video_vae.moments(np.stack(batch), models.tensors["vae"]).cpu()
         last = first + len(batch) == frames
-        parts.append(video if last else video[:, : _CHUNKS * geometry.chunk_latents])
+        parts.append(moments if last else moments[:, : _CHUNKS * geometry.chunk_latents])
         advance(len(batch) if last else stride)
-    return finite(torch.cat(parts, 1), "the video")
+    return finite(models.video_vae.draw(torch.cat(parts, 1)), "the video")
 
 
 def encode_sound(models: Models, samples: np.ndarray, frames: int) -> Tensor:

@@ -29,6 +29,7 @@ class Output:
     target: str | None = None  # as typed, because a slash at its end means a folder
     keep_latents: bool = False
     lossless: bool = False
+    inputs: tuple[Path, ...] = ()
 
     @classmethod
     def checked(
@@ -46,8 +47,8 @@ class Output:
             if keep_latents:
                 raise InputError("keep_latents needs an output to keep them beside. Or use clip.latents.save(path).")
             return cls()
-        check_export(target, inputs, lossless=lossless)
-        return cls(os.fspath(target), keep_latents, lossless)
+        check_export(target, inputs := tuple(inputs), lossless=lossless)
+        return cls(os.fspath(target), keep_latents, lossless, inputs)
 
     def check_spares(self, inputs: Iterable[Path]) -> None:
         """For inputs that were not known at first, such as a source's own references."""
@@ -56,7 +57,12 @@ class Output:
 
     @property
     def path(self) -> Path | None:
-        return None if self.target is None else typed_path(self.target)
+        if self.target is None:
+            return None
+        return path if (path := typed_path(self.target)).name else path.resolve()  # "." has no name to put files by
+
+    def beside(self, suffix: str) -> Path | None:
+        return self.path and self.path.with_suffix(suffix)
 
 
 @contextmanager
@@ -65,6 +71,8 @@ def safety_copy(latents: Latents, output: Output, world: World) -> Iterator[None
     clip = output.path
     # The latents of the clip that is being replaced go with it, if new ones are to take their place.
     outdated = latents_of(clip) if clip and output.keep_latents and clip.is_file() else None
+    if outdated and any(file.exists() and outdated.samefile(file) for file in output.inputs):
+        outdated = None  # they are what the new clip is made from
     kept: Path = world.share(None if world.rank else _save_under_free_name(latents, clip))
     advice = f"The latents are kept: run `h3 decode {shlex.quote(str(kept))}`."
     try:

@@ -8,6 +8,7 @@ import torch
 import h3
 from h3.core.schedule import GIVEN_TIME, Schedule
 from h3.stages.conditioning import Conditioner
+from h3.stages.stages import Stages
 from tests.support.clips import open_model
 from tests.support.samples import frames, picture, stereo
 from tests.support.vllm_omni import plan_continuation_windows, their_loop
@@ -143,6 +144,21 @@ def test_held_rows_masks_and_strength_match(sample, diffusers_dits, kind, streng
     latents, arguments = sample(h3.LatentState(source, strength=strength or 1, **held), sampler=sampler, steps=5)
     arguments |= {"video_source": source.video, "audio_source": source.audio, "strength": strength, "sampler": sampler}
     assert max(gaps(latents, their_loop(diffusers_dits["transformer"], **arguments, **held))) <= 1e-4
+
+
+def test_a_continuation_window_matches(pipeline, diffusers_dits, monkeypatch):
+    """The window starts at frame 17, so it shares 37 latents of sound."""
+    sample, encode, seen = Stages.sample, Conditioner.__call__, {}
+    take = pipeline.sample(h3.Request(prompt="A fox.", seconds=39 / 24, width=64, height=32, steps=1))
+    monkeypatch.setattr(Conditioner, "__call__", lambda *args: seen.setdefault("given", encode(*args)))
+    monkeypatch.setattr(Stages, "sample", lambda *args: seen.setdefault("window", sample(*args)))
+    film, window = pipeline.extend(take, seconds=0.5, seed=SEED, steps=STEPS).latents, seen["window"]
+    arguments = their_arguments(seen["given"], window)
+    ((_, video, audio),) = arguments.pop("guides")
+    torch.testing.assert_close((video, audio), (take.video[:, -7:], take.audio[:, -37:]), atol=0.02, rtol=0)
+    assert max(gaps(window, their_loop(diffusers_dits["transformer"], tail=(video, audio), **arguments))) <= 1e-4
+    assert torch.equal(film.video, torch.cat([take.video, window.video[:, 7:]], 1))
+    assert torch.equal(film.audio, torch.cat([take.audio, window.audio[:, 37:]], 1))
 
 
 def test_a_keyframe_one_frame_early_breaks_parity(sample, diffusers_dits):

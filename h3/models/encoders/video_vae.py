@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from diffusers import AutoencoderKLMiniMaxH3
+from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
 from torch import Tensor
 
 from h3.checkpoint.modules import empty, fill, hollow, shapes_of
@@ -39,17 +40,24 @@ class VideoVae:
 
     def encode(self, frames: np.ndarray, tensors: Tensors) -> Tensor:
         """uint8 (T, H, W, 3), T being 1 or 17n + 5, to float32 (channels, t, h, w) on the CPU."""
+        return self.draw(self.moments(frames, tensors))
+
+    def moments(self, frames: np.ndarray, tensors: Tensors) -> Tensor:
+        """Each latent's mean and log variance, (2 * channels, t, h, w). A long video's are joined before `draw`."""
         try:
             for name in ("encoder", "quant_conv"):
                 fill(getattr(self._model, name), tensors, f"{name}.", self._device, torch.float32)
             pixels = torch.tensor(frames, device=self._device).permute(3, 0, 1, 2).float()
             pixels.div_(255).sub_(self._pixel_mean).div_(self._pixel_std)
-            posterior = self._model.encode(pixels[None]).latent_dist
+            return self._model.encode(pixels[None]).latent_dist.parameters[0]
         finally:
             empty(self._model)
+
+    def draw(self, moments: Tensor) -> Tensor:
+        posterior = DiagonalGaussianDistribution(moments[None])
         # MiniMax's pipeline rounds the sample through float16.
         sample = posterior.sample(torch.Generator().manual_seed(_POSTERIOR_SEED))[0].half().float()
-        return ((sample - self._mean) / self._std).cpu()
+        return ((sample - self._mean.to(sample)) / self._std.to(sample)).cpu()
 
     def decode(self, latents: Tensor, tensors: Tensors, world: World | None = None) -> Iterator[np.ndarray]:
         """float32 (channels, t, h, w) to uint8 (frames, H, W, 3), in runs of about 17 frames, on every rank."""
