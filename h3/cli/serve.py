@@ -28,6 +28,7 @@ def serve(
     outputs: Annotated[Path, Option(envvar="H3_OUTPUTS", help="For clips, uploads and the queue.")] = _USUAL.outputs,
     llm: Llm = None,
     llm_url: LlmUrl = None,
+    upscaler: Annotated[Path | None, Option(help="A latent upscaler's file, in place of the published one.")] = None,
     stall_seconds: Annotated[float, Option(help="Workers silent for this long have hung.")] = _USUAL.stall_seconds,
     host: Annotated[str, _access(envvar="H3_HOST", help="Anything but loopback needs a key.")] = _USUAL.host,
     port: Annotated[int, _access(envvar="H3_PORT", help="0 picks a free one.")] = _USUAL.port,
@@ -38,6 +39,7 @@ def serve(
     fetch_host: Annotated[list[str] | None, _access(help="Clients may name URLs on this host. Repeats.")] = None,
     max_upload_mb: Annotated[int, _access(help="For one file, and for one request.")] = _USUAL.max_upload_mb,
     max_queue: Annotated[int, _access(help="Clips waiting or being made.")] = _USUAL.max_queue,
+    max_latents_gb: Annotated[float, _access(help="Disk for kept latents.")] = _USUAL.max_latents_gb,
 ) -> None:
     """Run the studio and the /v1/videos API on one port."""
     options = ServeOptions(
@@ -55,6 +57,8 @@ def serve(
         fetch_hosts=tuple(fetch_host or ()),
         max_upload_mb=max_upload_mb,
         max_queue=max_queue,
+        max_latents_gb=max_latents_gb,
+        upscaler=upscaler,
         stall_seconds=stall_seconds,
     )
 

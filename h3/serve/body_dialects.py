@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from starlette.datastructures import UploadFile
@@ -13,14 +12,14 @@ from h3.bodies import in_own_names, is_body, names_canvas, read_body
 from h3.checkpoint.model_configs import RELEASED
 from h3.errors import InputError
 from h3.request import Request
-from h3.serve.serve_options import MAX_TAKES
+from h3.serve.drafts import check_takes
 from h3.serve.service import Service
 from h3.serve.uploads import chunks
 
 # A form's other fields may hold JSON.
-_TEXT = ("prompt", "model", "size", "task", "preset", "quality", "aspect", "sampler")
+_TEXT = ("prompt", "model", "size", "task", "preset", "quality", "aspect", "sampler", "keep", "upscaler")
 _OWN = set(Request.model_fields) - {"prompt", "seconds", "seed", "loras", "expand", "sampler"}  # in no other dialect
-_LISTS = ("references", "conditions", "loras")  # a form may repeat these
+_LISTS = ("references", "conditions", "guides", "loras", "shots", "media")  # a form may repeat these
 _DEEPEST = 4
 
 
@@ -83,16 +82,18 @@ def _place(into: dict[str, Any], keys: list[str], value: Any) -> None:
         _place(listed[-1], rest[1:], value)
 
 
+def read_options(body: dict[str, Any], service: Service) -> tuple[dict[str, Any], str | None, int]:
+    """A change's or a story's own fields, its preset, and its number of takes."""
+    fields = _given(body, service)
+    return fields, fields.pop("preset", None), check_takes(fields.pop("n", 1))
+
+
 def read_wish(body: dict[str, Any], service: Service) -> Wish:
-    fields = {name: value for name, value in in_own_names(body).items() if value is not None}
-    _check_model(fields.pop("model", None), service.catalogue.model)
+    fields, resolve = _given(body, service), service.sources.resolve
     preset, loras = fields.pop("preset", None), fields.pop("loras", None)
     size, first = fields.pop("size", None), _first_frame(fields)
-    resolve = _typed(service.sources.resolve)
     if not is_body(fields) and not _OWN.isdisjoint(fields):
-        takes, overrides = fields.pop("n", 1), {}
-        if type(takes) is not int or not 1 <= takes <= MAX_TAKES:
-            raise InputError(f"n: expected 1 to {MAX_TAKES}, not {takes!r:.40}.")
+        takes, overrides = check_takes(fields.pop("n", 1)), {}
         if first and "first_frame" in fields:
             raise InputError("Give input_reference or first_frame, not both.")
         request = service.catalogue.with_media(fields | ({"first_frame": first} if first else {}), resolve)
@@ -112,13 +113,10 @@ def read_wish(body: dict[str, Any], service: Service) -> Wish:
     return Wish(service.catalogue.fields(request) | {"loras": loras}, preset, overrides, takes)
 
 
-def _typed(resolve: Callable[[str], Path]) -> Callable[[Any], Path]:
-    def checked(uri: Any) -> Path:
-        if not isinstance(uri, str):
-            raise InputError(f"A uri is text, not {type(uri).__name__}.")
-        return resolve(uri)
-
-    return checked
+def _given(body: dict[str, Any], service: Service) -> dict[str, Any]:
+    fields = {name: value for name, value in in_own_names(body).items() if value is not None}
+    _check_model(fields.pop("model", None), service.catalogue.model)
+    return fields
 
 
 def _check_model(named: object, served: str) -> None:

@@ -1,23 +1,28 @@
 """All that a client may choose from, and the translation between its names and the server's paths."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from h3.bodies import map_media
+from h3.changes import Change, Edit, Extend, Upscale
 from h3.checkpoint.loras.choose import lora_folders, loras_in, split_scale
 from h3.checkpoint.model_configs import find_model
 from h3.config.presets import load_settings, overlay, preset_names
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.planning.recipe import MAX_LORAS
-from h3.record import request_json
-from h3.request import MAX_REFERENCES, Request
+from h3.record import as_json
+from h3.request import Request
 from h3.serve.serve_options import ServeOptions
 from h3.serve.stored_job import StoredOrder
 from h3.serve.uploads import Uploads
+from h3.story import Story
 
 KEYFRAMES = ("first_frame", "last_frame")
+CHANGES: dict[str, type[Edit | Extend | Upscale]] = {"edit": Edit, "extend": Extend, "upscale": Upscale}
+
+AnyOrder = TypeVar("AnyOrder", bound=Request | Change | Story)
 
 _UNREAD = Path("unread")
 _OF_THE_SERVER = {"files", "memory", "parallel", "expansion"}  # settings that a stored job does not keep
@@ -71,24 +76,32 @@ class Catalogue:
 
     def request(self, fields: dict[str, Any]) -> Request:
         """From Request's fields with uploads for files and names for LoRAs, as jobs are stored."""
-        loras = fields.get("loras") or []
-        loras = [loras] if isinstance(loras, str) else loras
-        if not isinstance(loras, list) or len(loras) > MAX_LORAS:
-            raise InputError(f"loras: expected a list of at most {MAX_LORAS} names.")
-        return self.with_media(fields | {"loras": self._lora_paths(loras)}, lambda uri: self._uploads.path(str(uri)))
+        return self.order(Request, fields | {"loras": fields.get("loras") or []})
 
-    def fields(self, request: Request) -> dict[str, Any]:
-        """The inverse of `request`."""
-        fields = _map_media(request_json(request), lambda path: self._uploads.uri(Path(path)))
-        names = {str(path): name for name, path in self.loras().items()} if request.loras else {}
-        return fields | {"loras": [f"{names[path]}:{scale}" for path, scale in map(split_scale, request.loras)]}
+    def order(
+        self, kind: type[AnyOrder], fields: dict[str, Any], resolve: Callable[[Any], Path] | None = None
+    ) -> AnyOrder:
+        """Likewise for any kind, with `resolve` for files that are not yet uploads. A change has no true source yet."""
+        if (loras := fields.get("loras")) is not None:
+            loras = [loras] if loras and isinstance(loras, str) else loras or []
+            if not isinstance(loras, list) or len(loras) > MAX_LORAS:
+                raise InputError(f"loras: expected a list of at most {MAX_LORAS} names.")
+            fields = fields | {"loras": self._lora_paths(loras)}
+        if issubclass(kind, Change):
+            fields = fields | {"source": _UNREAD}
+        return _with_media(kind, fields, resolve or (lambda uri: self._uploads.path(str(uri))))
+
+    def fields(self, order: Request | Change | Story) -> dict[str, Any]:
+        """The inverse of `order`."""
+        fields = map_media(as_json(order), lambda path: self._uploads.uri(Path(path)))
+        if order.loras:
+            names = {str(path): name for name, path in self.loras().items()}
+            fields["loras"] = [f"{names[path]}:{scale}" for path, scale in map(split_scale, order.loras)]
+        return {name: value for name, value in fields.items() if name not in ("source", "folder")}
 
     @staticmethod
     def with_media(fields: dict[str, Any], resolve: Callable[[Any], Path]) -> Request:
-        unread = Request(**_map_media(fields, lambda _: _UNREAD))  # all else is checked before anything is fetched
-        if set(unread.files) - {_UNREAD}:  # a field that `_map_media` does not know must never name the server's files
-            raise InputError("This server cannot take a file in one of these fields.")
-        return Request(**_map_media(fields, resolve))
+        return _with_media(Request, fields, resolve)
 
     def _lora_paths(self, loras: list[Any]) -> list[str]:
         known = self.loras() if loras else {}
@@ -103,28 +116,8 @@ def _lora_path(text: str, known: dict[str, Path]) -> str:
     return f"{path}:{scale}"
 
 
-def _map_media(fields: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
-    """Request's fields, with `change` applied to everything that names a file."""
-
-    def file(entry: Any) -> dict[str, Any]:
-        return entry | {"path": change(entry.get("path"))} if isinstance(entry, dict) else {"path": change(entry)}
-
-    def guide(entry: Any) -> dict[str, Any]:
-        if isinstance(entry, str) and (typed := re.fullmatch(r"(?s)(.+)@([^@/\\]+)", entry)):
-            entry = {"source": typed[1], "at": typed[2]}
-        if not isinstance(entry, dict):
-            raise InputError(f'guides: expected URI@SECONDS or {{"source": URI, "at": SECONDS}}, not {entry!r:.80}.')
-        return entry | {"source": file(entry.get("source"))}
-
-    references, guides = (_listed(fields.get(name)) for name in ("references", "guides"))
-    if len(references) > MAX_REFERENCES:
-        raise InputError(f"The model takes at most {MAX_REFERENCES} references, not {len(references)}.")
-    changed = {name: change(fields[name]) for name in KEYFRAMES if fields.get(name) is not None}
-    changed |= {"references": list(map(file, references)), "guides": list(map(guide, guides))}
-    if fields.get("sound") is not None:
-        changed["sound"] = file(fields["sound"])
-    return fields | changed
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+def _with_media(kind: type[AnyOrder], fields: dict[str, Any], resolve: Callable[[Any], Path]) -> AnyOrder:
+    unread = kind(**map_media(fields, lambda _: _UNREAD))  # all else is checked before anything is fetched
+    if set(unread.files) - {_UNREAD}:  # a field that `map_media` does not know must never name the server's files
+        raise InputError("This server cannot take a file in one of these fields.")
+    return cast(AnyOrder, kind(**map_media(fields, resolve)))

@@ -17,7 +17,9 @@ class Sources:
     def __init__(self, uploads: Uploads, options: ServeOptions) -> None:
         self._uploads, self._folder, self._hosts = uploads, options.media_dir, options.fetch_hosts
 
-    def resolve(self, uri: str) -> Path:
+    def resolve(self, uri: object) -> Path:
+        if not isinstance(uri, str):
+            raise InputError(f"A uri is text, not {type(uri).__name__}.")
         uri, limit = uri.strip(), self._uploads.max_bytes
         if uri.startswith(PREFIX):
             return self._uploads.path(uri)

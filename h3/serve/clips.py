@@ -9,6 +9,7 @@ from pathlib import Path
 from h3.serve.stored_job import StoredOrder
 
 KINDS = {"video": ".mp4", "thumbnail": ".jpg", "last_frame": "-last.png"}
+LATENTS = ".latents.safetensors"
 
 _SPARE_BYTES = 16 * 2**20  # left free, so that the store can still be written
 _BYTES_PER_PIXEL = 0.25  # about 50 Mbit/s at 1344 x 768, which is generous for H.264
@@ -21,6 +22,9 @@ class Clips:
 
     def file(self, job_id: str, take: int, kind: str = "video") -> Path:
         return self.folder / job_id / f"{take}{KINDS[kind]}"
+
+    def latents(self, job_id: str, take: int) -> Path:
+        return self.folder / job_id / f"{take}{LATENTS}"
 
     def job_ids(self) -> set[str]:
         return {path.name for path in self.folder.iterdir() if re.fullmatch("video_[0-9a-f]{24}", path.name)}
@@ -36,6 +40,7 @@ class Clips:
             for path in [*(self.file(job_id, take, kind) for kind in KINDS), *latents]:
                 with suppress(OSError):  # Windows keeps a file that is being played; the next start removes it
                     path.unlink()
+            shutil.rmtree(self.folder / job_id / f"{take}.windows", ignore_errors=True)  # of an unfinished extension
 
     def tidy(self, job_id: str) -> None:
         """Remove what a killed worker was half way through writing. Kept latents stay, for `h3 decode`."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from urllib.parse import quote, urlsplit
 
 from starlette.datastructures import MutableHeaders
@@ -16,7 +17,10 @@ COOKIE = "h3_session"
 
 _OPEN = ("/health", "/login", "/logout")
 _GRADIOS_CODE = ("/assets/", "/static/")
-_FILE_ROUTES = ("/v1/videos", "/v1/files", "/gradio_api/upload")
+_FILE_ROUTES = re.compile(
+    r"/v1/videos(/edits|/extensions|/upscales|/[^/]+/(edit|remix|extend|upscale))?/*"
+    r"|/v1/(files|stories(/open|/save)?)/*|/gradio_api/upload/*"
+)
 _SMALL_BODY = 2**20  # bytes, for routes that take no files, and for the fields around a file
 _OPEN_BODY = 4096
 _HEADERS = {
@@ -91,7 +95,7 @@ class Guard:
     def _body_limit(self, path: str) -> int:
         if path in _OPEN:
             return _OPEN_BODY
-        return self._options.max_upload_bytes + _SMALL_BODY // 2 if path.rstrip("/") in _FILE_ROUTES else _SMALL_BODY
+        return self._options.max_upload_bytes + _SMALL_BODY // 2 if _FILE_ROUTES.fullmatch(path) else _SMALL_BODY
 
     def _check_site(self, request: HTTPConnection) -> None:
         """A page elsewhere can make its visitor's browser call loopback, directly or by pointing its own name there."""

@@ -27,10 +27,12 @@ class Live:
 
     @property
     def share(self) -> float:
-        if not self.progress or self.progress.stage not in _SHARES:
+        if not (progress := self.progress) or not (progress.window or progress.stage in _SHARES):
             return 0.0
-        start, end = _SHARES[self.progress.stage]
-        return start + (end - start) * self.progress.done / self.progress.total
+        number, count = progress.window or (1, 1)
+        start, end = _SHARES["denoise" if progress.window else progress.stage]
+        within = progress.done / progress.total if progress.stage in _SHARES else 0
+        return start + (end - start) * (number - 1 + within) / count
 
     @property
     def seconds_left(self) -> float | None:
@@ -44,4 +46,6 @@ class Live:
         if left is None:
             return None
         later = self.decode_seconds if progress.stage == "denoise" else 0
+        if progress.stage == "denoise" and progress.window:  # each of the later windows is taken to be like this one
+            later += (progress.elapsed + left) * (progress.window[1] - progress.window[0])
         return max(0.0, left - (time.monotonic() - self.heard)) + later

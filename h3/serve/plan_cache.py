@@ -19,7 +19,7 @@ from h3.planning.job import Job
 from h3.planning.machine import Machine
 from h3.planning.planner import plan_job
 from h3.record import request_json
-from h3.request import Request
+from h3.request import LatentMedia, Request
 from h3.serve.catalogue import Catalogue
 from h3.serve.serve_options import ServeOptions
 
@@ -66,6 +66,9 @@ class PlanCache:
         geometry, request = self._catalogue.geometry, request.replace(prompt="-")
         # An upload's path holds the hash of its content, so equal fields mean equal inputs.
         media = {name: value for name, value in request_json(request).items() if name not in _NOT_MEDIA}
+        # In a plan, the end of the window before is blank, so only its shape counts.
+        blank = [guide.source for guide in request.guides if isinstance(guide.source, LatentMedia)]
+        media["blank"] = [(latents.video.shape, latents.audio.shape) for latents in blank]
         key = hashlib.sha256(json.dumps(media).encode()).hexdigest()[:32]
         if not request.media:
             return key, prepare_inputs(request, geometry)

@@ -1,12 +1,16 @@
 """All that the server and its ranks say to each other. Each rank answers a Task with one Answer, or with Broken."""
 
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SkipValidation
 
+from h3.changes import Edit, Extend, Upscale
 from h3.config.settings import Settings
 from h3.events import Progress
+from h3.record import Record
 from h3.request import Request
+from h3.story import Story
 
 
 class RankMessage(BaseModel):
@@ -19,10 +23,25 @@ class StartTask(RankMessage):
     settings: Settings
 
 
+class TaskSource(RankMessage):
+    """What a change is to take for its source's record and latents, whatever is in that file or beside it."""
+
+    record: Record
+    latents: Path | None
+
+
 class GenerateTask(RankMessage):
-    request: Request
+    request: SkipValidation[Request | Edit | Extend | Upscale | Story]
     settings: Settings
     files: dict[str, Path]  # where each of clips.KINDS goes
+    source: TaskSource | None = None  # None also for a video that has no record
+
+
+class ExportTask(RankMessage):
+    latents: Path
+    target: str
+    lossless: bool
+    settings: Settings
 
 
 class ExpandTask(RankMessage):
@@ -62,6 +81,7 @@ class Generated(Answer):
     timings: dict[str, float]
     warnings: list[str]
     peak_bytes: int | None
+    used: dict[str, Any] = {}  # as in Take
 
 
 class Expanded(Answer):
@@ -83,5 +103,5 @@ class Broken(RankMessage):
     error: str
 
 
-Task = StartTask | GenerateTask | ExpandTask
+Task = StartTask | GenerateTask | ExportTask | ExpandTask
 News = ProgressNews | PreviewNews

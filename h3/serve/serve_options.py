@@ -12,6 +12,7 @@ from h3.core.checked import Checked
 from h3.core.paths import typed_path
 
 MAX_TAKES = 10
+MAX_SHOTS = 500
 MAX_INPUT_PIXELS = 8192 * 8192
 _SHORTEST_KEY = 8
 
@@ -38,6 +39,8 @@ class ServeOptions(Checked):
     fetch_hosts: tuple[str, ...] = ()
     max_upload_mb: int = Field(256, ge=1)
     max_queue: int = Field(100, ge=1)  # clips waiting or being made
+    max_latents_gb: float = Field(20, ge=0)
+    upscaler: Path | None = None  # in place of the published one
     stall_seconds: float = Field(600, gt=0)
 
     @property
@@ -48,6 +51,18 @@ class ServeOptions(Checked):
     def cache(self) -> Path:
         """Cleared at each start, so it has a name that no folder of the user's would have."""
         return self.outputs / "h3-cache"
+
+    @property
+    def windows(self) -> Path:
+        """All stories share it: a window is named by all that decided it."""
+        return self.outputs / "h3-windows"
+
+    @field_validator("upscaler")
+    @classmethod
+    def _file(cls, path: Path | None) -> Path | None:
+        if path and not typed_path(path).is_file():
+            raise ValueError(f"{path} is not a file.")
+        return path and typed_path(path).resolve()
 
     @field_validator("config", "outputs")
     @classmethod

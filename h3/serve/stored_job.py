@@ -1,5 +1,6 @@
 """A job as it is stored, and each change that can happen to it. docs/api.md describes the format."""
 
+import copy
 import secrets
 import time
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ class TakeId:
 class StoredOrder:
     """What was asked for. Files are named by upload and LoRAs by name, so the folder can be moved."""
 
-    request: dict[str, Any]  # Request's fields, with a seed
+    request: dict[str, Any]  # Request's fields, with a seed. For other kinds, those that stand for the job
     preset: str
     overrides: dict[str, Any]  # of the preset's settings
     takes: int  # take k has seed + k
@@ -41,6 +42,13 @@ class StoredOrder:
     made_from: TakeId | None = None  # that take may have been deleted since
     details: dict[str, Any] = field(default_factory=dict)  # whatever else its kind needs, as JSON
 
+    def fields_of(self, take: int) -> dict[str, Any]:
+        """Those of the Request, change or Story that makes this take."""
+        fields = copy.deepcopy(self.details.get("fields", self.request))
+        varied = fields["shots"][self.details["shot"] - 1] if "shot" in self.details else fields
+        varied["seed"] = self.request["seed"] + take
+        return fields
+
 
 @dataclass(frozen=True)
 class Take:
@@ -55,6 +63,7 @@ class Take:
     number: int = 0  # in its job; it stays when other takes are deleted
     finished: float = 0.0  # Unix time
     favourite: bool = False
+    used: dict[str, Any] = field(default_factory=dict)  # the spans, sigma and so on that a change really had
 
 
 @dataclass(frozen=True)
@@ -119,7 +128,7 @@ class StoredJob:
         """The whole job, or one take. What is finished already is not touched."""
         if number is None:
             return self.ending("cancelled")
-        self._check(number)
+        self.check(number)
         if not self.active or number not in self.unmade:
             return self
         return replace(self, cancelled_takes=self.cancelled_takes | {number})._settled()
@@ -127,7 +136,7 @@ class StoredJob:
     def deleting(self, number: int | None) -> Self:
         """The whole job, or one take. A job goes with its last take."""
         if number is not None:
-            self._check(number)
+            self.check(number)
         gone = self.deleted_takes | (set(range(self.order.takes)) if number is None else {number})
         kept = tuple(take for take in self.done if take.number not in gone)
         job = replace(self, done=kept, deleted_takes=gone, cancelled_takes=self.cancelled_takes - gone)
@@ -138,7 +147,7 @@ class StoredJob:
         if number is None:
             cancelled = self.cancelled_takes if self.unmade else frozenset()
         else:
-            self._check(number)
+            self.check(number)
             others = set() if self.active else set(self.unmade)  # they stopped with the job, and stay so
             cancelled = (self.cancelled_takes | others) - {number}
         job = replace(self, cancelled_takes=cancelled)
@@ -150,7 +159,7 @@ class StoredJob:
         marked = replace(self.take(number), favourite=favourite)
         return replace(self, done=tuple(marked if take.number == number else take for take in self.done))
 
-    def _check(self, number: int) -> None:
+    def check(self, number: int) -> None:
         if number not in range(self.order.takes) or number in self.deleted_takes:
             raise NotFound(f"{self.id} has no take {number}.")
 

@@ -8,16 +8,15 @@ from collections.abc import Callable, Set
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
-from h3.config.settings import Settings
 from h3.errors import Cancelled, H3Error, one_line
-from h3.request import Request
 from h3.serve.catalogue import Catalogue
-from h3.serve.clips import KINDS, Clips
+from h3.serve.clips import Clips
 from h3.serve.http_refusals import NotFound, Unavailable
 from h3.serve.job_queue import JobQueue
 from h3.serve.live import Live
-from h3.serve.rank_messages import Expanded, ExpandTask, Generated, GenerateTask, News, Started, StartTask
+from h3.serve.rank_messages import Answer, Generated, GenerateTask, News, Started, StartTask, Task
 from h3.serve.serve_options import MAX_TAKES, ServeOptions
 from h3.serve.store import Store
 from h3.serve.stored_job import StoredJob, Take
@@ -47,12 +46,22 @@ class Health:
 class Supervisor:
     """`health` and `live` are replaced whole, so any thread may read them."""
 
-    def __init__(self, options: ServeOptions, catalogue: Catalogue, store: Store, clips: Clips) -> None:
+    def __init__(
+        self,
+        options: ServeOptions,
+        catalogue: Catalogue,
+        store: Store,
+        clips: Clips,
+        task_for: Callable[[StoredJob, int], GenerateTask],
+        after_take: Callable[[str], None],
+    ) -> None:
+        """`after_take` is given the job's id, however the take ended."""
+        self._task_for, self._after_take = task_for, after_take
         self._options, self._catalogue, self._store, self._clips = options, catalogue, store, clips
         self._queue = JobQueue(store, catalogue, clips)
         self.health = Health(ready=False)
         self.live: Live | None = None
-        self._errands: queue.Queue[tuple[ExpandTask, Future[Expanded]]] = queue.Queue()
+        self._errands: queue.Queue[tuple[Task, Callable[[News], None], Future[Answer]]] = queue.Queue()
         self._stopping = threading.Event()
         self._decode_pace = 0.0  # seconds for each pixel
 
@@ -65,10 +74,10 @@ class Supervisor:
         self._stopping.set()
         self._thread.join()
 
-    def expand(self, request: Request, settings: Settings) -> Expanded:
-        """For a language model that needs the GPUs. It goes ahead of the queue, after the job in hand."""
-        answer: Future[Expanded] = Future()
-        self._errands.put((ExpandTask(request=request, settings=settings), answer))
+    def errand(self, task: Task, on_news: Callable[[News], None] | None = None) -> Any:
+        """Rank 0's answer to a task that is no job. It goes ahead of the queue, after the take in hand."""
+        answer: Future[Answer] = Future()
+        self._errands.put((task, on_news or _ignore, answer))
         while not self._stopping.is_set():
             try:
                 return answer.result(timeout=0.5)
@@ -133,12 +142,12 @@ class Supervisor:
 
     def _run_errands(self, ranks: WorkerGroup) -> None:
         while not self._errands.empty():
-            task, answer = self._errands.get()
+            task, on_news, answer = self._errands.get()
             if not answer.set_running_or_notify_cancel():
                 continue
             try:
                 stall = self._options.stall_seconds
-                answer.set_result(perform(ranks, task, stall=stall, wanted=self._check_stop, on_news=_ignore)[0])
+                answer.set_result(perform(ranks, task, stall=stall, wanted=self._check_stop, on_news=on_news)[0])
             except H3Error as error:
                 answer.set_exception(error)
                 if isinstance(error, RanksLost):
@@ -166,6 +175,7 @@ class Supervisor:
         finally:
             self.live = None
             self.clean_up(job.id)
+            self._after_take(job.id)
 
     def _record(self, job_id: str, change: Callable[[StoredJob], StoredJob]) -> None:
         with suppress(NotFound):  # it has been deleted meanwhile
@@ -201,15 +211,13 @@ class Supervisor:
         self.live = Live(job.id, take, self._decode_pace * pixels)  # from here on, `discard` keeps off its files
         if not wanted():
             raise Cancelled
-        seed = order.request["seed"] + take
-        request = self._catalogue.request(order.request | {"seed": seed})
-        files, stall = {kind: self._clips.file(job.id, take, kind) for kind in KINDS}, self._options.stall_seconds
-        task = GenerateTask(request=request, settings=self._catalogue.settings_of(order), files=files)
+        task, stall = self._task_for(job, take), self._options.stall_seconds
         results: list[Generated] = perform(ranks, task, stall=stall, wanted=wanted, on_news=on_news)
         timings, peak = results[0].timings, max(result.peak_bytes or 0 for result in results)
         self._decode_pace = timings["decode"] / pixels
-        seconds, warnings = time.monotonic() - began, results[0].warnings
-        return Take(seed, seconds, timings, peak or None, self.health.machine, warnings, take, time.time())
+        seed, seconds, warnings = order.request["seed"] + take, time.monotonic() - began, results[0].warnings
+        used = order.details.get("used", {}) | results[0].used
+        return Take(seed, seconds, timings, peak or None, self.health.machine, warnings, take, time.time(), used=used)
 
     def _check_stop(self) -> bool:
         if self._stopping.is_set():

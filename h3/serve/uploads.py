@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from h3.errors import InputError
 from h3.media.files import blame
@@ -25,7 +25,7 @@ _DIGEST = "[0-9a-f]{32}"
 _NAME = re.compile(_DIGEST + r"/[^/\\\0\ud800-\udfff]{1,120}")
 
 
-def chunks(file: BinaryIO) -> Iterator[bytes]:
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(2**20), b"")
 
 
@@ -36,7 +36,7 @@ class Uploads:
 
     def add(self, content: Iterable[bytes], name: str) -> Path:
         """Keep a picture, a video or a sound. Anything else is refused, and leaves nothing behind."""
-        name, digest = _file_name(name), hashlib.sha256()
+        name, digest = file_name(name), hashlib.sha256()
         with tempfile.TemporaryDirectory(dir=self.folder, prefix=_ARRIVING) as scratch:
             with (arriving := Path(scratch, name)).open("wb") as file:
                 for chunk in content:
@@ -93,7 +93,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def _file_name(name: str) -> str:
+def file_name(name: str) -> str:
     """The client's own name, for messages, with nothing in it that a path or a header would act on."""
     name = re.sub('[<>:"|?*]', "_", re.split(r"[/\\]", name)[-1])  # Windows allows none of these
     name = "".join(c if c.isprintable() else "_" for c in name).strip().lstrip(".")

@@ -4,7 +4,7 @@ from typing import Any
 
 from h3.core.geometry import FPS
 from h3.serve.service import Service
-from h3.serve.stored_job import StoredJob
+from h3.serve.stored_job import StoredJob, StoredOrder
 
 _STATUS = {"running": "in_progress", "cancelled": "failed"}  # pollers stop only at completed or failed
 
@@ -21,17 +21,28 @@ def video_reply(job: StoredJob, service: Service, base_url: object) -> dict[str,
     states: dict[int, str] = dict.fromkeys(unmade, "queued" if job.active else job.state)
     states |= dict.fromkeys(job.cancelled_takes, "cancelled") | {take.number: "completed" for take in done}
     states |= {making.take: "in_progress"} if making else {}
-    favourites = {take.number for take in done if take.favourite}
-    return {
+    finished, progress = {take.number: take for take in done}, making and making.progress
+
+    def take_reply(number: int) -> dict[str, Any]:
+        take = finished.get(number)
+        return {
+            "take": number,
+            "seed": order.request["seed"] + number,
+            "status": states[number],
+            "favourite": bool(take and take.favourite),
+            "latents": bool(take) and service.clips.latents(job.id, number).is_file(),
+            "used": take.used if take else None,
+        }
+
+    return _order_reply(order) | {
         "id": job.id,
         "object": "video",
-        "model": order.model,
         "status": _STATUS.get(job.state, job.state),
         "progress": 100 if job.state == "completed" else min(99, int(100 * share)),
         "created_at": int(job.created),
         "completed_at": job.ended and int(job.ended),
-        "size": f"{order.width}x{order.height}",
-        "seconds": f"{order.frames / FPS:.3f}".rstrip("0").rstrip("."),
+        "stage": progress.stage if progress else None,
+        "window": progress.window if progress else None,
         "url": urls[0] if done else None,
         "file_path": paths[0] if done else None,
         "urls": urls or None,
@@ -41,13 +52,34 @@ def video_reply(job: StoredJob, service: Service, base_url: object) -> dict[str,
         "waiting_for": (job.error or service.supervisor.health.paused) if job.active else None,
         "inference_time_s": round(sum(take.seconds for take in done), 3) if done else None,
         "peak_memory_mb": round(peak / 2**20, 1) if peak else None,
+        "takes": [take_reply(number) for number in sorted(states)],
+        "remixed_from_video_id": order.made_from and order.made_from.job_id,
+        **({"warnings": done[-1].warnings, "used": done[-1].used} if done else {}),
+    }
+
+
+def plan_reply(order: StoredOrder) -> dict[str, Any]:
+    """For a dry run."""
+    return {"object": "video.plan", "expected_seconds": order.details["expected_seconds"]} | _order_reply(order)
+
+
+def made_from(order: StoredOrder) -> dict[str, Any] | None:
+    if source := order.made_from:
+        return {"id": source.job_id, "take": source.take}
+    return {"file": order.details["video"]} if "video" in order.details else None
+
+
+def _order_reply(order: StoredOrder) -> dict[str, Any]:
+    return {
+        "kind": order.kind,
+        "made_from": made_from(order),
+        "model": order.model,
+        "size": f"{order.width}x{order.height}",
+        "seconds": f"{order.frames / FPS:.3f}".rstrip("0").rstrip("."),
         "prompt": order.request["prompt"],
         "seed": order.request["seed"],
         "n": order.takes,
-        "takes": [
-            {"take": k, "seed": order.request["seed"] + k, "status": states[k], "favourite": k in favourites}
-            for k in sorted(states)
-        ],
         "preset": order.preset,
-        "warnings": done[-1].warnings if done else order.warnings,
+        "warnings": order.warnings,
+        "used": order.details.get("used", {}),
     }

@@ -8,11 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from h3.errors import Cancelled, DecodeError, H3Error, one_line
 from h3.events import Monitor, Progress
@@ -22,6 +20,7 @@ from h3.serve.rank_messages import (
     Broken,
     Expanded,
     ExpandTask,
+    ExportTask,
     Generated,
     GenerateTask,
     Meeting,
@@ -43,7 +42,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _PREVIEW_EVERY = 0.5  # seconds at least
-_POSTER_SIDE = 480
 
 
 class Worker:
@@ -55,10 +53,16 @@ class Worker:
 
     def run(self) -> None:
         while True:
-            task: GenerateTask | ExpandTask = self._link.next_task()
-            request, self._pipeline.settings = task.request, task.settings
+            task: GenerateTask | ExportTask | ExpandTask = self._link.next_task()
+            self._pipeline.settings = task.settings
             try:
-                answer = self._expand(request) if isinstance(task, ExpandTask) else self._generate(request, task.files)
+                match task:
+                    case GenerateTask():
+                        answer = self._generate(task)
+                    case ExportTask():
+                        answer = self._export(task)
+                    case ExpandTask():
+                        answer = self._expand(task.request)
             except H3Error as error:
                 # Every rank has raised this one. Only a failed decode may leave the GPU unusable.
                 if isinstance(error, DecodeError):
@@ -66,8 +70,10 @@ class Worker:
                 answer = Refused(error=str(error), cancelled=isinstance(error, Cancelled))
             self._encoder.submit(self._link.send, answer).result()  # behind this task's last preview
 
-    def _generate(self, request: Request, files: dict[str, Path]) -> Answer:
+    def _generate(self, task: GenerateTask) -> Answer:
         import torch
+
+        from h3.serve.take_files import finish_files, order_of, used_by
 
         device = self._pipeline.models.device
         if self._leads and self._preview is None:
@@ -75,20 +81,31 @@ class Worker:
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
         self._previewed = 0.0
-        clip = self._pipeline.generate(
-            request,
-            output=files["video"],
+        with self._pipeline.world.job():
+            order = order_of(task)
+        clip = self._pipeline.run(
+            order,
+            output=task.files["video"],
+            keep_latents=True,
             on_progress=self._report if self._leads else None,
             cancel=self._link,
             on_estimate=self._show if self._preview else None,
         )
         if self._leads:
-            Image.fromarray(clip.frames[-1]).save(files["last_frame"], compress_level=1)
-            poster = Image.fromarray(clip.frames[len(clip.frames) // 2])
-            poster.thumbnail((_POSTER_SIDE, _POSTER_SIDE))
-            poster.save(files["thumbnail"], quality=85)
+            finish_files(clip, task.files)
         peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None
-        return Generated(timings=clip.timings, warnings=list(clip.warnings), peak_bytes=peak)
+        return Generated(timings=clip.timings, warnings=list(clip.warnings), peak_bytes=peak, used=used_by(clip))
+
+    def _export(self, task: ExportTask) -> Answer:
+        from h3.latents import Latents
+
+        with self._pipeline.world.job():
+            latents = Latents.load(task.latents)
+        report = self._report if self._leads else None
+        self._pipeline.decode(
+            latents, output=task.target, lossless=task.lossless, on_progress=report, cancel=self._link
+        )
+        return Answer()
 
     def _expand(self, request: Request) -> Answer:
         from h3.expansion import Expander

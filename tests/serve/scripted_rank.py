@@ -26,7 +26,7 @@ def run_rank(folder, rank, ranks, incoming, outgoing):
         link.send(ProgressNews(progress=Progress("denoise", 0, 2, 0)))
         while (folder / "hold").exists() and not link.is_set():
             time.sleep(0.01)
-        match task.request.prompt:
+        match getattr(task.request, "prompt", None):
             case _ if link.is_set():
                 link.send(Refused(error="Cancelled.", cancelled=True))
             case "freeze":
