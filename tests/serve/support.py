@@ -5,8 +5,11 @@ import torch
 from safetensors.torch import save_file
 
 from h3.checkpoint.model_configs import find_model
+from h3.media import Mp4Writer
+from h3.record import Record, request_json
 from h3.serve.clips import KINDS
 from h3.serve.stored_job import Take
+from tests.support import samples
 
 
 def data_uri(path):
@@ -38,6 +41,28 @@ def finish(service, job_id, *numbers):
             path.write_text(path.name)
         take = Take(service.store.get(job_id).order.request["seed"] + number, 1.0, {}, None, "CPU", [], number)
         service.store.change(job_id, lambda job, take=take: job.starting().with_take(take))
+
+
+def write_take(path, request, width=96, height=64, frames=56, **more):
+    """An MP4 whose record has this request."""
+    record = Record("demo", request, {}, width, height, frames, **more).to_json()
+    path.parent.mkdir(exist_ok=True)
+    sound = samples.stereo(frames * 32_000 // 24)
+    with Mp4Writer(path, width=width, height=height, frames=frames, audio=sound, record=record) as writer:
+        writer.write(samples.frames(frames, width, height))
+    return path
+
+
+def made(client, latents=1000, **fields):
+    """The id of a finished job of 56 frames, whose takes have true MP4s and `latents` bytes in place of latents."""
+    service, usual = client.service, {"prompt": "A kite", "seconds": 2.3, "width": 96, "height": 64, "steps": 10}
+    job = service.store.get(client.post("/v1/videos", json=usual | fields).raise_for_status().json()["id"])
+    finish(service, job.id, *range(job.order.takes))
+    for take in range(job.order.takes):
+        write_take(service.clips.file(job.id, take), request_json(service.catalogue.request(job.order.fields_of(take))))
+        if latents:
+            service.clips.latents(job.id, take).write_bytes(bytes(latents))
+    return job.id
 
 
 def write_lora(path):

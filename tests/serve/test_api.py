@@ -100,7 +100,7 @@ def test_routes_as_people_type_them(connect):
     assert client.post("/v1/videos/", json={"prompt": "A kite"}).json()["status"] == "queued"
     assert len(client.get("/v1/videos/?limit=1").json()["data"]) == 1
     assert client.head("/health").status_code == 503
-    assert refusal(client.post("/v1/videos/1/remix"), 404) == "This server has no route POST /v1/videos/1/remix."
+    assert refusal(client.post("/v1/videos/1/dub"), 404) == "This server has no route POST /v1/videos/1/dub."
 
 
 @pytest.mark.parametrize(

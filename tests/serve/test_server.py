@@ -1,11 +1,13 @@
 """Real clients against one real server with two ranks and a key, on a folder that the last release left."""
 
+import io
 import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,12 +18,15 @@ import openai
 import psutil
 import pytest
 from gradio_client.exceptions import AppError
+from PIL import Image
 
+from h3 import Pipeline
 from h3.bench.serve_process import Server
 from h3.bench.serve_soak import soak
+from h3.latents import Latents
 from h3.media import read_clip
 from h3.record import Record
-from tests.serve.support import refusal, write_lora
+from tests.serve.support import data_uri, refusal, write_lora, write_take
 from tests.serve.tls_proxy import tls_proxy
 
 KEY = "open-sesame"
@@ -171,6 +176,72 @@ def test_gradios_routes_reach_no_url_and_no_file(server, media):
     for route in ("/config", "/studio/state", "/studio/static/studio.js", "/gradio_api/info"):
         assert server.http.get(route).is_success
         assert httpx.get(server.url + route, trust_env=False).status_code == 401
+
+
+def planned_and_made(server, route, **fields):
+    """The finished job, once its dry run has been found to have told the truth."""
+    plan = server.http.post(route, json=fields | {"dry_run": True}).raise_for_status().json()
+    video = server.ended(server.http.post(route, json=fields).raise_for_status().json()["id"])
+    assert video["error"] is None
+    assert plan["used"].items() <= video["used"].items()
+    frames = read_clip(video["file_path"])[0]
+    assert (plan["size"], float(plan["seconds"])) == ("{2}x{1}".format(*frames.shape), round(len(frames) / 24, 3))
+    return video
+
+
+def latents(video):
+    return Latents.load(Path(video["file_path"]).with_suffix(".latents.safetensors"))
+
+
+def test_a_take_is_edited_extended_upscaled_and_exported(server):
+    source = server.ended(submit(server, SHORT | {"seconds": 1.6, "first_frame": "wide.png"}))
+    route = f"/v1/videos/{source['id']}"
+    edited = planned_and_made(server, f"{route}/edit", during="0.8-1.2", strength=0.5)
+    assert (edited["used"]["picture"], edited["used"]["steps"]) == ([0.75, 1.25], 1)
+    assert (latents(edited).video != latents(source).video).any((0, 2, 3)).nonzero()[:, 0].tolist() == [6, 7, 8]
+    assert latents(edited).record.request["first_frame"] == latents(source).record.request["first_frame"]
+    assert planned_and_made(server, f"{route}/upscale", short_edge=96)["used"]["upscaler"] == "pixels"
+
+    archive = zipfile.ZipFile(io.BytesIO(server.http.get(f"{route}/export?format=zip").raise_for_status().content))
+    assert (len(archive.namelist()), archive.namelist()[-1]) == (39 + 1, "sound.wav")
+    last = Image.open(io.BytesIO(content(server, source["id"], variant="last_frame")))  # it has not been through H.264
+    assert np.array_equal(Image.open(archive.open("frame_000038.png")), last)
+
+    blocker = submit(server, ENDLESS)
+    queued = server.http.post(f"{route}/extend", json={"seconds": 0.7}).raise_for_status().json()
+    before = latents(source).video
+    server.http.delete(route).raise_for_status()
+    server.http.delete(f"/v1/videos/{blocker}")
+    longer = server.ended(queued["id"])
+    assert (longer["used"], longer["made_from"]) == (queued["used"], {"id": source["id"], "take": 0})
+    assert latents(longer).video[:, : before.shape[1]].equal(before)
+
+
+def test_uploads_are_changed_and_their_records_name_no_path(server, media, tmp_path):
+    forged = write_take(
+        tmp_path / "forged.mp4", {"prompt": "A kite", "first_frame": str(media / "wide.png")}, frames=30
+    )
+    video = planned_and_made(server, "/v1/videos/edits", video=data_uri(forged))
+    assert Record.read(video["file_path"]).request["first_frame"] is None
+    assert any("without its first frame" in line for line in video["warnings"])
+    planned_and_made(server, "/v1/videos/extensions", video="walk.mp4", prompt="A kite", seconds=0.7)
+
+
+def test_a_story_is_filmed_one_shot_is_made_again_and_its_file_runs(server, tmp_path):
+    shots = [{"prompt": "A red circle", "seconds": 0.9, "guides": ["wide.png@0"]}, {"prompt": "A blue square"}]
+    shots[1] |= {"seconds": 0.7, "join": "continue"}
+    film = planned_and_made(server, "/v1/stories", shots=shots, short_edge=32, sound="voice.wav")
+    windows = Path(film["file_path"]).parents[2] / "h3-windows"
+    first = {path: path.stat().st_mtime_ns for path in windows.iterdir()}
+    again = planned_and_made(server, f"/v1/videos/{film['id']}/reshoot", shot=2)
+    assert (len(first), len(list(windows.iterdir()))) == (2, 3)
+    assert all(path.stat().st_mtime_ns == written for path, written in first.items())
+    assert (latents(film).video != latents(again).video).any((0, 2, 3)).tolist() == [False] * 7 + [True] * 5
+
+    saved = server.http.get(f"/v1/videos/{again['id']}/story?format=zip").raise_for_status().content
+    zipfile.ZipFile(io.BytesIO(saved)).extractall(tmp_path)
+    alone = Pipeline.from_pretrained("demo", device="cpu", steps=2).story(tmp_path / "story.toml")
+    np.testing.assert_allclose(alone.latents.video, latents(again).video, atol=1e-3)
 
 
 def test_only_loopback_is_listened_on_and_the_server_has_no_torch(server):

@@ -67,8 +67,8 @@ def test_a_format_2_folder_opens_whole(connect, tmp_path):
     made, queued = client.service.store.page(None, 9, newest_first=False)
     video = client.get(f"/v1/videos/{made.id}").json()
     assert video["takes"] == [
-        {"take": 1, "seed": 8, "status": "completed", "favourite": True},
-        {"take": 2, "seed": 9, "status": "cancelled", "favourite": False},
+        {"take": 1, "seed": 8, "status": "completed", "favourite": True, "latents": False, "used": {}},
+        {"take": 2, "seed": 9, "status": "cancelled", "favourite": False, "latents": False, "used": None},
     ]
     assert client.get(video["url"]).content == (STORED / "2.store/clips" / made.id / "1.mp4").read_bytes()
     assert "has no take 0" in refusal(client.get(f"/v1/videos/{made.id}/content?take=0"), 404)
