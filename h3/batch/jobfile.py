@@ -1,5 +1,6 @@
 """Open a job file and read it in the format that it has."""
 
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +13,8 @@ from h3.batch.table_header import find_header
 from h3.core.versions import check_version
 from h3.errors import InputError
 from h3.media.files import blame
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 2**20
 MAX_JOBS = 100_000
@@ -38,7 +41,13 @@ def read_rows(path: Path) -> list[Row]:
             rows.append(row)
         if not 0 < len(rows) <= MAX_JOBS:
             raise InputError(f"it has over {MAX_JOBS:,} jobs. Split it." if rows else "it holds no jobs.")
-        return rows
+    # They come with text that is pasted from a web page. They may also be meant, so they stay.
+    if pasted := [row.line for row in rows if re.search(r"[^\W\d]\xa0\w", str(row.fields.get("prompt")))]:
+        more = f", as have {len(pasted) - 1} more" if pasted[1:] else ""
+        log.warning(
+            f"Line {pasted[0]} has no-break spaces in its prompt{more}. The model does not read them as spaces."
+        )
+    return rows
 
 
 def _text(path: Path) -> str:

@@ -305,3 +305,8 @@ def test_guides_and_sound_start_from_the_file_and_tell_automatic_ids_apart(folde
     (row,) = read(folder, "j.csv", "prompt,Guide 2,Guide 1,sound\nx,b.png@2,a.png@1,c.wav")
     assert first.reads == row.reads == [folder / name for name in ("a.png", "b.png", "c.wav")]
     assert row.id == second.id and not second.id.startswith(first.id)
+
+
+def test_no_break_spaces_in_a_prompt_stay_and_are_named(folder, caplog):
+    jobs = read(folder, "j.txt", "Un chat\xa0!\nA\xa0fox")
+    assert jobs[1].request.prompt == "A\xa0fox" and "Line 2 has no-break spaces in its prompt." in caplog.text
