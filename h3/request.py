@@ -57,7 +57,8 @@ def local_path(value: Any) -> Path:
     text = os.fspath(value)
     if re.match(r"[a-z][a-z0-9+.-]+://", text, re.IGNORECASE):
         raise ValueError(f"{text!r:.80} is a URL. Download it and give the file's path.")
-    if not text.strip() or "\0" in text:
+    # The other lone surrogates stand for bytes of a name that is not UTF-8.
+    if not text.strip() or re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
         raise ValueError(f"{text!r} is not a file's path.")
     return typed_path(text)
 

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 2**20
 MAX_JOBS = 100_000
+MAX_LINES = 10_000_000
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _TABLES = (".csv", ".tsv")
@@ -62,7 +63,9 @@ def _text(path: Path) -> str:
         raise InputError(f'line {line} is not UTF-8. Save the file as UTF-8 (in Excel, "CSV UTF-8").') from None
     if "\0" in text:
         raise InputError("it is not UTF-8 text. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
+    if (text := text.replace("\r\n", "\n").replace("\r", "\n")).count("\n") > MAX_LINES:
+        raise InputError(f"it has over {MAX_LINES:,} lines. Split it.")
+    return text
 
 
 def _rows(text: str, suffix: str) -> Iterator[Row]:

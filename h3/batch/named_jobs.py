@@ -107,7 +107,7 @@ def _made_id(order: Order, row: Row, folders: tuple[Path, ...]) -> tuple[str, st
     """An id from what the job says and not where it stands, and its `said`. Neither changes if `folders` move."""
     request = order.requests[0]
     prompt = " ".join(unicodedata.normalize("NFKC", request.prompt).split())
-    words = re.findall(r"[^\W_]+", re.sub(r"^\w+_\w+:\s*(\[Shot 1\])?", "", prompt).lower())
+    words = re.findall(r"[^\W_]+", re.sub(r"^(?=\w+:)\w+_\w+:\s*(\[Shot 1\])?", "", prompt).lower())
     given = request.model_fields_set if is_body(row.fields) else row.fields
     fields = {name: value for name, value in changed_fields(request).items() if name in given}
     fields |= {"prompt": prompt, "loras": row.fields.get("loras")}

@@ -32,7 +32,7 @@ def read_table(lines: list[str], header: TableHeader) -> Iterator[Row]:
 
     while at < len(lines):
         first, line = lines[at], at + 1
-        if COMMENT.match(first) or _RULE.fullmatch(first):  # only here: inside a quoted cell, a line is text
+        if not first or COMMENT.match(first) or _RULE.fullmatch(first):  # inside a quoted cell, these are text
             at += 1
             continue
         if later := plain_header(first, line):

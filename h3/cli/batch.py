@@ -89,4 +89,5 @@ def _report(jobs: Path, folder: Path, entry: dict[str, Any]) -> None:
         line, stream = f"{folder / entry['output']}: seed {entry['seed']}, made in {entry['seconds']:.1f} s", sys.stdout
     else:
         line, stream = f"error: {jobs}, line {entry['line']}: {' '.join(entry['error'].splitlines())}", sys.stderr
+    line = line.encode(stream.encoding or "utf-8", "backslashreplace").decode(stream.encoding or "utf-8")
     print(line + "\n", end="", file=stream, flush=True)  # in one write, because replicas share the terminal

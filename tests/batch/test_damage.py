@@ -73,7 +73,7 @@ JOBS = [
 FILES = {
     "j.jsonl": "\n".join(map(json.dumps, JOBS)),
     "j.json": json.dumps(JOBS, indent=1),
-    "j.csv": 'Shots\nid,prompt,seed,ref 1,guides\na,"A fox,\nrunning",7,"[""a.png""]",b.png@2\n# no\nprompt,id\nA cat,b',
+    "j.csv": 'Shots\nid,prompt,seed,ref 1,guides\na,"A fox,\nrunning",7,"[""a.png""]",b.png@2\n# no\nprompt,id\ncat,b',
     "j.tsv": "prompt\tseconds\taspect\tlora\nA fox\t4,5\t16:09:00\tink:0.5\n",
     "j.txt": "# format: 1\nA fox\n\nA cat, running\n",
 }
@@ -182,9 +182,8 @@ def test_records(clip):
 @pytest.mark.parametrize(("version", "seconds"), [(1, 0.9), (2, 0.2)])
 def test_manifests(quick, pipeline, tmp_path, version, seconds):
     stored = json.loads((STORED / f"{version}.batch/fast/manifest.json").read_text())
-    stored["jobs"][0]["earlier"] = stored["jobs"][0].get("earlier", []) + [
-        stored["jobs"][0] | {"state": "failed", "latents": "x", "earlier": []}
-    ]
+    attempted = stored["jobs"][0] | {"state": "failed", "latents": "x", "earlier": []}
+    stored["jobs"][0].setdefault("earlier", []).append(attempted)
 
     def attempt(rng):
         shutil.rmtree(folder := tmp_path / "batch", ignore_errors=True)

@@ -133,11 +133,13 @@ def test_a_bad_row_fails_alone(folder, bad, cause):
         ("j.json", '[{"prompt": "a"}, {"prompt": "b",}, {"prompt": "c"}]', "cannot be known"),
         ("j.json", '[{\n "prompt": "a",\n}, {\n "prompt": "b"\n}]', "cannot be known"),
         ("j.json", '[{"prompt: "a"}, {"prompt": "b"}]', "cannot be known"),
+        ("j.csv", "prompt\nx" + "\n" * 50, "over 50 lines"),
         ("j.txt", "x\n" * 11, "over 10 jobs"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(folder, name, content, cause, monkeypatch):
     monkeypatch.setattr(jobfile, "MAX_JOBS", 10)
+    monkeypatch.setattr(jobfile, "MAX_LINES", 50)
     with pytest.raises(InputError, match=f"{name}: .*{re.escape(cause)}"):
         read(folder, name, content)
 

@@ -1,5 +1,6 @@
 """Batches on several ranks."""
 
+import errno
 import os
 import signal
 import socket
@@ -12,7 +13,7 @@ from unittest.mock import patch
 import h3
 from h3.batch.runner import Batch, Outcome
 from h3.media import Mp4Writer, read_clip
-from tests.batch.folders import manifest, write
+from tests.batch.folders import hashes, inputs_of, manifest, stand_in, write
 from tests.parallel.ranks import DEADLINE, joined, on_ranks, processes
 
 SCRIPT = Path(__file__).parents[2] / "scripts/batch.py"
@@ -70,6 +71,29 @@ def test_ranks_decode_kept_latents_together_and_survive_failing_to(tmp_path):
     write(tmp_path, {"id": "a"})
     failed, made = Outcome(0, 0, 1, 0), Outcome(1, 0, 0, 0)
     assert on_ranks(2, until_the_disk_has_room, tmp_path) == [[failed, failed, made]] * 2
+
+
+def chained_and_renumbered_on_a_disk_that_fills(world, folder):
+    def run_with(*prompts):
+        if world.everyone.rank == 0:
+            sources = ({"id": number, "prompt": prompt, "seconds": 2.5} for number, prompt in enumerate(prompts))
+            write(folder, {"id": "reader", "references": ["out/1.mp4"]}, *sources)
+        return run(world, folder)
+
+    with stand_in():
+        outcomes = [run_with("A ball", "A fox"), run_with("A cat", "A ball", "A fox")]
+        with patch.object(Mp4Writer, "write", side_effect=OSError(errno.ENOSPC, "No space left on device")):
+            try:
+                run_with(*"uvwxyz")
+            except h3.H3Error as error:
+                return outcomes, "is full" in str(error)
+
+
+def test_replicas_wait_for_sources_take_clips_back_and_stop_together(tmp_path):
+    results = on_ranks(2, chained_and_renumbered_on_a_disk_that_fills, tmp_path, ulysses=1)
+    assert results == [([Outcome(3, 0, 0, 0), Outcome(2, 2, 0, 0)], True)] * 2
+    assert [entry["state"] for entry in manifest(tmp_path).values()].count("pending") >= 5
+    assert inputs_of(tmp_path / "out/reader.mp4") == hashes(tmp_path / "out/1.mp4")
 
 
 def killed_while_writing(world, folder):

@@ -1,5 +1,6 @@
 """Batches in one process: the manifest, reruns, and what a job may not destroy."""
 
+import io
 import json
 import shutil
 from unittest.mock import patch
@@ -145,3 +146,11 @@ def test_a_tilde_that_names_no_user_is_part_of_the_name(quick, tmp_path, monkeyp
     with pytest.raises(SystemExit, match="1"):
         main(command)
     assert [entry["state"] for entry in manifest(tmp_path / "~nosuchuser").values()] == ["done", "failed"]
+
+
+def test_an_id_that_the_terminal_cannot_show_does_not_end_the_batch(quick, tmp_path, monkeypatch):
+    write(tmp_path, {"id": "猫"}, {"id": "b"})
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(shown := io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["batch", str(tmp_path / "jobs.jsonl"), "--out-dir", str(tmp_path / "out"), "--model", "demo"])
+    assert b"\\u732b.mp4" in shown.getvalue() and b"2 made" in shown.getvalue()
