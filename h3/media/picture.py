@@ -24,6 +24,10 @@ _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"mif1")
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, RuntimeError, struct.error)
 
 
+class TooManyPixels(InputError):
+    """Pillow refused a picture by its header. A caller whose own limit is lower quotes that instead."""
+
+
 @contextmanager
 def _pillow() -> Iterator[None]:
     """Pillow's decoders report damage with many types of exception, and oddities with warnings."""
@@ -34,7 +38,7 @@ def _pillow() -> Iterator[None]:
     except InputError:
         raise
     except Image.DecompressionBombError:
-        raise InputError(f"the picture is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels.") from None
+        raise TooManyPixels(f"the picture is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels.") from None
     except _DAMAGE as error:
         raise InputError(f"{DAMAGED} ({' '.join(str(error).split())}).") from error
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from h3.errors import InputError
 from h3.media.files import blame
-from h3.media.picture import open_picture
+from h3.media.picture import TooManyPixels, open_picture
 from h3.media.probe import probe
 from h3.serve.http_refusals import TooLarge
 from h3.serve.serve_options import MAX_INPUT_PIXELS
@@ -101,7 +101,11 @@ def file_name(name: str) -> str:
 
 
 def _check(path: Path) -> None:
-    with open_picture(path) as image:
-        if image is not None and image.width * image.height > MAX_INPUT_PIXELS:
-            raise InputError(f"{image.width}x{image.height} is over the limit of {MAX_INPUT_PIXELS:,} pixels.")
+    over = f"is over the limit of {MAX_INPUT_PIXELS:,} pixels."
+    try:
+        with open_picture(path) as image:
+            if image is not None and image.width * image.height > MAX_INPUT_PIXELS:
+                raise InputError(f"{image.width}x{image.height} {over}")
+    except TooManyPixels:
+        raise InputError(f"the picture {over}") from None
     probe(path)
