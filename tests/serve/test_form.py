@@ -195,3 +195,23 @@ def test_expand_carries_shots_speech_and_music_between_any_two_forms(service):
             assert repaired.prompt.count(kept) == 1, repaired.prompt
         assert "begins from" not in repaired.prompt or "first_frame" in after.keyframes
         assert "already has H3's structure" in rewrite(service, repaired)[1][0]
+
+
+def test_guides_and_a_track_have_their_own_faults_and_leave_the_labels_alone(service):
+    guides = [file(service, "walk.mp4", at="soon", key="a"), file(service, "tall 猫.jpg", at="9", key="b")]
+    form = Form("References", references=[file(service, "wide.png", key="r")], prompt="As <Picture 1>", guides=guides)
+    form.sound = file(service, "voice.wav", start="8", key="s")
+    assert dict(notes(service, form)) == {
+        "a": 'The time of walk.mp4 must be a number, not "soon".',
+        "b": "tall 猫.jpg: a guide at 9 s lies outside the clip, which lasts 5.17 s.",
+        "s": "voice.wav: the start, 8 s, is past its end.",
+    }
+    assert {place: shown["labels"] for place, shown in review(service, form)["inputs"].items()} == {
+        "r": ["<Picture 1>"]
+    }
+
+
+@pytest.mark.parametrize("side", [9000, 20_000])  # below and above Pillow's own limit
+def test_one_limit_is_quoted_for_a_picture_of_any_excess(service, side):
+    with pytest.raises(InputError, match=r"^huge\.pbm: .* is over the limit of 67,108,864 pixels"):
+        service.uploads.add([f"P4 {side} {side} ".encode(), bytes(100)], "huge.pbm")

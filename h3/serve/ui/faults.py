@@ -7,8 +7,8 @@ from h3.serve.plan_cache import Plan
 from h3.serve.service import Service
 from h3.serve.ui.form import Form
 
-# Fields that only the planner can judge. Without its mode, a form has no files.
-_SUSPECTS = ("preset", "size", "aspect", "loras", "steps", "sampler", "reference_size", "mode")
+# Fields that only the planner can judge. Without its mode, a form has no keyframes or references.
+_SUSPECTS = ("preset", "size", "aspect", "loras", "steps", "sampler", "reference_size", "guides", "sound", "mode")
 
 
 def plan_around_faults(service: Service, form: Form) -> tuple[Plan | None, Form, dict[str, str]]:
@@ -19,10 +19,10 @@ def plan_around_faults(service: Service, form: Form) -> tuple[Plan | None, Form,
             service.uploads.path(file.id)
         except InputError:
             faults[place] = f"{file.filename} is not on this server: add it again."
-            form = _without_file(form, place)
+            form = form.without(place)
     while isinstance(outcome := _plan(service, form), str):
         named = file_named_in(outcome, form)
-        place, rest = (named, _without_file(form, named)) if named else _culprit(service, form, outcome)
+        place, rest = (named, form.without(named)) if named else _culprit(service, form, outcome)
         faults.setdefault(place, outcome)
         if not rest:
             return None, form, faults
@@ -51,10 +51,3 @@ def _culprit(service: Service, form: Form, message: str) -> tuple[str, Form | No
         if rest != form and _plan(service, rest) != message:
             return form.mode.lower() if name == "mode" else name, rest
     return "plan", None
-
-
-def _without_file(form: Form, place: str) -> Form:
-    files = {key: replace(file, key=key) for key, file in form.files.items() if key != place}
-    if form.mode == "Keyframes":
-        return replace(form, keyframes=dict(files))
-    return replace(form, references=list(files.values()))

@@ -1,5 +1,6 @@
 """From a clip back to the form that makes it. A dropped MP4 is a client's file: its paths are only looked up."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from h3.checkpoint.loras.choose import split_scale
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.record import Record, settings_json
-from h3.request import MAX_SECONDS, MediaFile, Request
+from h3.request import MAX_SECONDS, Guide, MediaFile, Request
 from h3.serve.catalogue import KEYFRAMES
 from h3.serve.service import Service
 from h3.serve.ui.faults import plan_around_faults
 from h3.serve.ui.form import SHAPES, SHORTEST_SECONDS, Form, FormFile
+from h3.serve.ui.typed_fields import as_typed
 from h3.serve.uploads import chunks
 
 # The form has the first two, and the rest are the server's own.
@@ -60,7 +62,8 @@ def form_after(service: Service, job_id: str, take: int) -> tuple[Form, list[str
     followed = service.catalogue.geometry.canvas(order.width / order.height)
     size = "" if (followed.width, followed.height) == (order.width, order.height) else f"{order.width}x{order.height}"
     if form.references:
-        notes.append("A clip cannot have both keyframes and references, so its references are left out.")
+        notes.append("The form takes keyframes or references, and not both, so its references are left out.")
+    form = replace(form, guides=[], sound=None)  # they belong to the clip's own time
     return replace(form, mode="Keyframes", keyframes={"first_frame": first}, aspect="auto", size=size), notes
 
 
@@ -102,26 +105,39 @@ def _form(service: Service, request: Request, preset: str, canvas: str, notes: l
     for file, scale in map(split_scale, request.loras):
         names = [name for name in known if name == file] or [n for n in known if Path(n).name == Path(file).name]
         if names:
-            loras[names[0]] = _text(scale)
+            loras[names[0]] = as_typed(scale)
         else:
             notes.append(f"This server has no LoRA called {Path(file).name:.120}.")
-    files = [entry for entry in request.references if isinstance(entry, MediaFile)]
+    if request.references and (request.first_frame or request.last_frame):
+        notes.append("The form takes keyframes or references, and not both, so its keyframes are left out.")
     listed = request.width is None and request.aspect in SHAPES
     return Form(
         mode={"t2va": "Text", "fl2va": "Keyframes", "ref2va": "References"}[request.task],
         keyframes={name: _form_file(service, path) for name in KEYFRAMES if (path := getattr(request, name))},
-        references=[replace(_form_file(service, file.path), use=file.use, start=_text(file.start)) for file in files],
+        references=form_files(service, request.references),
+        guides=form_files(service, request.guides),
+        sound=next(iter(form_files(service, [request.sound])), None),
         prompt=request.prompt,
-        seconds=_text(min(max(request.seconds, SHORTEST_SECONDS), MAX_SECONDS)),
+        seconds=as_typed(min(max(request.seconds, SHORTEST_SECONDS), MAX_SECONDS)),
         aspect=request.aspect if listed else "auto",
         preset=preset,
-        seed=_text(request.seed),
+        seed=as_typed(request.seed),
         loras=loras,
-        steps=_text(request.steps),
-        sampler=_text(request.sampler),
-        size=_text(request.short_edge) if listed else canvas,
-        reference_size=_text(request.reference_short_edge),
+        steps=as_typed(request.steps),
+        sampler=as_typed(request.sampler),
+        size=as_typed(request.short_edge) if listed else canvas,
+        reference_size=as_typed(request.reference_short_edge),
     )
+
+
+def form_files(service: Service, media: Iterable[object]) -> list[FormFile]:
+    """Of references, guides or tracks. What was given in memory has no file."""
+    timed = [(item.source, item.at) if isinstance(item, Guide) else (item, 0) for item in media]
+    return [
+        replace(_form_file(service, file.path), use=file.use, start=as_typed(file.start), at=as_typed(at))
+        for file, at in timed
+        if isinstance(file, MediaFile)
+    ]
 
 
 def _form_file(service: Service, path: Path) -> FormFile:
@@ -131,7 +147,3 @@ def _form_file(service: Service, path: Path) -> FormFile:
     except InputError:
         return FormFile("", path.name[:120], "missing")
     return FormFile(found["id"], found["filename"], found["kind"], found["has_sound"])
-
-
-def _text(value: object) -> str:
-    return "" if value is None else str(value).removesuffix(".0")

@@ -12,6 +12,7 @@ from h3.serve.plan_cache import Plan
 from h3.serve.service import Service
 from h3.serve.ui.faults import file_named_in, plan_around_faults
 from h3.serve.ui.form import Form
+from h3.serve.ui.typed_fields import notes_of
 
 _MOST_FINDINGS = 30
 _RECENT = 10
@@ -22,10 +23,9 @@ _PLACES = {_CITES: "prompt", "does not know": "prompt", "is a draft": "seconds",
 
 
 def review(service: Service, form: Form) -> dict[str, Any]:
-    """Each note has a place `at`, and a kind: "error" and "missing" stop Generate, and "warning" does not."""
     plan, sound, faults = plan_around_faults(service, form)
     inputs = _inputs(plan, sound) if plan else {}
-    for place, file in sound.files.items():
+    for place, file in sound.labelled.items():
         if (
             file.kind == "video"
             and file.has_sound
@@ -34,12 +34,11 @@ def review(service: Service, form: Form) -> dict[str, Any]:
         ):
             # Leaving the track out would give the later sounds other labels than those that the page shows.
             faults.setdefault(place, f'{file.filename} has no sound in the part used. Choose "Picture only".')
-    all_files = sound.files.keys() == form.files.keys() and form.missing.keys() <= {"prompt"}
+    all_files = sound.labelled.keys() == form.labelled.keys() and form.missing.keys() <= {"prompt"}
     true_figures = faults.keys() <= {"seed", "prompt"}
     if plan and plan.job.refusal and true_figures:
         faults["plan"] = plan.job.refusal
-    notes = [{"at": at, "kind": "missing", "text": text} for at, text in form.missing.items()]
-    notes += [{"at": at, "kind": "error", "text": text} for at, text in faults.items()]
+    notes = notes_of("missing", form.missing) + notes_of("error", faults)
     known = plan.job.inputs if plan and all_files and "seconds" not in faults else None
     return {
         "notes": notes + (_warnings(plan, sound, all_files) if plan else []),
@@ -87,7 +86,7 @@ def _like_the_last(service: Service, plan: Plan) -> float | None:
 def _inputs(plan: Plan, form: Form) -> dict[str, dict[str, Any]]:
     """By place."""
     entries = {}
-    for place, facts in zip(form.files, plan.facts["inputs"], strict=True):
+    for place, facts in zip(form.labelled, plan.facts["inputs"], strict=True):
         kind, number = facts["labels"][-1].strip("<>").lower().split()
         entries[place] = facts | {"kind": kind, "url": f"studio/inputs/{plan.key}/{kind}_{number}{_SUFFIXES[kind]}"}
     return entries

@@ -1,5 +1,6 @@
 """What the tests do to the studio: a user's actions on its page, and a worker's on its store."""
 
+from base64 import b64encode
 from contextlib import contextmanager
 from dataclasses import asdict
 
@@ -27,6 +28,11 @@ _RESET = """async (blank) => {
 _EMPTY_PLAYER = """async () => {
     const { watching } = await import(new URL("studio/static/screen/watching.js", document.baseURI));
     watching.publish({ id: null, take: 0 });
+}"""
+_DROP = """(node, [name, base64, clientX]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([Uint8Array.from(atob(base64), (letter) => letter.charCodeAt())], name));
+    node.dispatchEvent(new DragEvent("drop", { dataTransfer, clientX, bubbles: true, cancelable: true }));
 }"""
 
 
@@ -60,7 +66,7 @@ class Studio:
         expect(self.page.locator("#form .h3-note.error")).to_have_count(0)
         self.page.evaluate(_EMPTY_PLAYER)
         self.prompt.fill("")
-        self.page.locator("#form details").evaluate("(more) => (more.open = true)")
+        self.page.locator("#form details").evaluate_all("(all) => all.forEach((more) => (more.open = true))")
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -79,6 +85,22 @@ class Studio:
         before = self.page.locator(".h3-reference").count()
         self.field("Add references").set_input_files(paths)
         expect(self.page.locator(".h3-reference .h3-view > *")).to_have_count(before + len(paths))
+
+    def point(self, target, across, down=0.5):
+        """On the screen, by shares of the target's width and height."""
+        target.scroll_into_view_if_needed()
+        box = target.bounding_box()
+        return box["x"] + across * box["width"], box["y"] + down * box["height"]
+
+    def drag(self, start, end):
+        """With the mouse, from a point or from the middle of an element."""
+        self.page.mouse.move(*(start if isinstance(start, tuple) else self.point(start, 0.5)))
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=2)
+        self.page.mouse.up()
+
+    def drop(self, target, path, across=0.5):
+        target.evaluate(_DROP, [path.name, b64encode(path.read_bytes()).decode(), self.point(target, across)[0]])
 
     def generate(self, words=None):
         """Returns the job, once it is queued."""

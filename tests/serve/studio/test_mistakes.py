@@ -91,9 +91,9 @@ def test_what_the_page_says_while_the_server_is_down_ends_when_it_is_back(studio
     page.route("**/studio/*", lambda request: request.abort())
     try:
         studio.click("Generate")
-        expect(studio.notes("generate")).to_have_text("The server cannot be reached.")
+        expect(studio.notes("send")).to_have_text("The server cannot be reached.")
         expect(status).to_have_text("Waiting for the server")
     finally:
         page.unroute("**/studio/*")
-    expect(studio.notes("generate")).to_be_empty()
+    expect(studio.notes("send")).to_be_empty()
     expect(status).to_have_text("Starting")

@@ -10,7 +10,7 @@ export function el(tag, attributes = {}, ...children) {
   return node;
 }
 
-const controlsIn = (node) => [...node.querySelectorAll("a[href], button, input, select, textarea, video")].filter((control) => control.checkVisibility());
+const controlsIn = (node) => [...node.querySelectorAll("a[href], button, input, select, textarea, video, [tabindex='0']")].filter((control) => control.checkVisibility());
 
 // Runs `change`. If that removes or hides the control with the focus, the one that takes its place gets it, or else the pane.
 export function keepingFocus(node, change) {
@@ -60,6 +60,16 @@ export function whenChanged(draw) {
 // The second click of a double click is dropped: by then another button may lie under the pointer.
 export const button = (text, act, more = {}) =>
   el("button", { type: "button", class: "h3-button", onclick: (event) => event.detail > 1 || act(), ...more }, text);
+
+// Numbers are typed as text: a number box would hide a slip, or round a seed.
+export const textBox = (more) => el("input", { type: "text", autocomplete: "off", ...more });
+
+// Setting a box to the text that it has would move the cursor.
+export function show(control, value) {
+  if (control.value !== String(value)) control.value = value;
+}
+
+export const same = (values) => Object.fromEntries(values.map((value) => [value, String(value)]));
 
 export const note = (kind, text) => el("p", { class: `h3-note ${kind}`, role: kind === "error" ? "alert" : null }, text);
 

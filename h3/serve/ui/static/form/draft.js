@@ -1,18 +1,18 @@
 // The form's one state. Controls only show it and ask for changes; they hold nothing themselves.
 
 import { channel, remembered } from "../channel.js";
-import { withdraw } from "../remarks.js";
+import { sheet } from "../sheet/sheet.js";
 import { relabel } from "./labels.js";
 
 const MOST_EARLIER = 20;
 
 export const draft = channel(); // the fields of form.py's Form
+export const formSheet = sheet({ prefix: "", path: "studio/review", fields: draft, change });
+export const { addFiles, attempt, bound, box, expect, list, notesAt, remark, review, row, segments, soundFields, uploadsAt } = formSheet;
+
 // `earlier` holds the prompts that the page has replaced, newest first. `own` is the one that "Back to my words" gives:
 // the last that the user typed, if any. `placed` is what the page put there last.
 export const texts = remembered(localStorage, "h3-texts", { earlier: [], own: null, placed: null });
-
-// Tells a reference from another of the same file.
-export const withKey = (file) => ({ ...file, key: crypto.getRandomValues(new Uint32Array(2)).join("") });
 
 // Starts from the form as this browser left it. The server may have changed since.
 export function openDraft(offer) {
@@ -23,7 +23,7 @@ export function openDraft(offer) {
 
 function publish(part) {
   // A remark beside a field is about that field. One about an action is about the whole form.
-  withdraw(({ at }) => at in part || "mode" in part || !(at in draft.value));
+  formSheet.withdraw(({ at }) => at in part || "mode" in part || !(at in draft.value));
   draft.publish({ ...draft.value, ...part });
 }
 

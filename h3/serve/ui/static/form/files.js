@@ -1,12 +1,10 @@
 // What the keyframes and the references share: their labels, and each file shown as the model will get it.
 
-import { button, el, fill, note, whenChanged } from "../dom.js";
+import { button, el, fill, whenChanged } from "../dom.js";
 import { count, dotted, length } from "../words.js";
-import { arriving } from "./arrivals.js";
-import { draft } from "./draft.js";
+import { draft, review } from "./draft.js";
 import { labelsOf } from "./labels.js";
 import { insertLabel } from "./prompt.js";
-import { review } from "./review.js";
 
 function media(input) {
   if (input.kind !== "picture") return el(input.kind, { src: input.url, controls: true, preload: "metadata" });
@@ -31,10 +29,4 @@ export function fileParts(key) {
     if (review.value?.inputs[key]) drawView(review.value.inputs[key]);
   }
   return { view, labels, caption, update };
-}
-
-export function uploadsAt(at) {
-  const node = el("div", { class: "h3-notes", role: "status" });
-  arriving.subscribe((all) => fill(node, all.filter((file) => file.at === at).map(({ name }) => note("quiet", `Reading ${name}…`))));
-  return node;
 }

@@ -1,7 +1,7 @@
 // The prompt checker's findings. A click puts the cursor where one is.
 
 import { button, el, fill, note, whenChanged } from "../dom.js";
-import { review } from "./review.js";
+import { review } from "./draft.js";
 
 export function findings(box) {
   function goTo(offset) {

@@ -2,11 +2,9 @@
 
 import { button, el, keyed } from "../dom.js";
 import { acceptDrops, picker } from "../pickers.js";
-import { addFiles } from "./arrivals.js";
-import { change, draft } from "./draft.js";
-import { fileParts, uploadsAt } from "./files.js";
+import { addFiles, change, draft, notesAt, review, uploadsAt } from "./draft.js";
+import { fileParts } from "./files.js";
 import { KEYFRAMES } from "./labels.js";
-import { notesAt, review } from "./review.js";
 
 const set = (name, file) => change({ keyframes: { ...draft.value.keyframes, [name]: file } });
 

@@ -1,13 +1,10 @@
 // The prompt, Expand, the examples, and the ways back to an earlier text.
 
 import { button, el, fill, keepingFocus, whenChanged } from "../dom.js";
-import { attempt, remark } from "../remarks.js";
 import { send } from "../server.js";
-import { bound } from "./controls.js";
-import { backToOwnWords, change, draft, keepText, replace, texts } from "./draft.js";
+import { attempt, backToOwnWords, bound, change, draft, keepText, notesAt, remark, replace, soundFields, texts } from "./draft.js";
 import { findings } from "./findings.js";
 import { relabel } from "./labels.js";
-import { notesAt, soundForm } from "./review.js";
 
 const TYPED_MEANWHILE = "You changed the prompt meanwhile, so it stays. The expanded one is first under Earlier texts.";
 
@@ -21,7 +18,7 @@ export function insertLabel(label) {
 }
 
 async function expand() {
-  const asked = await soundForm();
+  const asked = await soundFields();
   if (!asked) return;
   const { prompt, notes } = await send("studio/expand", asked);
   const now = (text) => relabel(text, asked, draft.value); // files may have moved meanwhile

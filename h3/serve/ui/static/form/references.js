@@ -1,12 +1,9 @@
 // The references, in the order that gives them their labels.
 
-import { button, el, keepingFocus, keyed, options } from "../dom.js";
-import { acceptDrops, picker } from "../pickers.js";
-import { addFiles } from "./arrivals.js";
-import { show } from "./controls.js";
-import { change, draft, withKey } from "./draft.js";
-import { fileParts, uploadsAt } from "./files.js";
-import { notesAt, review } from "./review.js";
+import { button, el, keepingFocus, keyed, options, show } from "../dom.js";
+import { acceptDrops, picker, withFile } from "../pickers.js";
+import { addFiles, change, draft, notesAt, review, uploadsAt } from "./draft.js";
+import { fileParts } from "./files.js";
 
 const USES = { all: "Picture and sound", video: "Picture only", sound: "Sound only" };
 const DRAGGED = "application/x-h3-reference";
@@ -18,12 +15,6 @@ const edit = (key, part) => change({ references: files().map((file) => (file.key
 function move(key, to) {
   const from = placeOf(key);
   if (from >= 0 && files()[to]) change({ references: files().toSpliced(from, 1).toSpliced(to, 0, files()[from]) });
-}
-
-// A file that a reused clip lacks goes back into its own place.
-function add(file) {
-  const place = files().findIndex(({ kind, filename }) => kind === "missing" && filename === file.filename);
-  change({ references: place < 0 ? [...files(), withKey({ ...file, use: "all", start: "0" })] : files().with(place, withKey({ ...files()[place], ...file })) });
 }
 
 function card({ key, filename, kind, has_sound }) {
@@ -58,7 +49,7 @@ function card({ key, filename, kind, has_sound }) {
 }
 
 export function references(offer) {
-  const take = (chosen) => addFiles("references", chosen, offer.upload_bytes, add);
+  const take = (chosen) => addFiles("references", chosen, offer.upload_bytes, (file) => change({ references: withFile(files(), file) }));
   const cards = el("ol", { class: "h3-stack" });
   const node = el("div", { id: "references", class: "h3-stack" },
     cards,

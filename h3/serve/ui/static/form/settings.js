@@ -1,13 +1,13 @@
 // The clip's length and shape, and how it is sampled.
 
-import { el } from "../dom.js";
-import { bound, box, list, row, segments } from "./controls.js";
-import { change, draft } from "./draft.js";
-import { loras } from "./loras.js";
-import { notes, notesAt } from "./review.js";
+import { el, same } from "../dom.js";
+import { read } from "../ruler.js";
+import { loras } from "../sheet/loras.js";
+import { guides, soundTrack } from "../sheet/timed.js";
+import { count, dotted } from "../words.js";
+import { bound, box, change, draft, formSheet, list, notesAt, review, row, segments } from "./draft.js";
 
 const CANVAS = /^\s*(\d+)\s*[xX×*]\s*(\d+)\s*$/;
-const same = (values) => Object.fromEntries(values.map((value) => [value, String(value)]));
 
 function lengthField({ seconds: [min, max] }) {
   const typed = box("seconds", { id: "field-seconds", inputmode: "decimal" });
@@ -30,14 +30,21 @@ function shapeField({ shapes }) {
     notesAt("aspect"));
 }
 
+function timedFiles({ upload_bytes: limit }) {
+  const seconds = () => review.value?.plan?.seconds ?? (read(draft.value.seconds) > 0 ? read(draft.value.seconds) : 5);
+  const pinned = guides(formSheet, { at: "guides", files: () => draft.value.guides, set: (guides) => change({ guides }), seconds, limit });
+  const used = el("small");
+  for (const source of [draft, review]) source.subscribe(pinned.update);
+  draft.subscribe(({ guides, sound }) => (used.textContent = dotted(guides.length && count(guides.length, "guide"), sound?.filename)));
+  return el("details", { id: "timed", class: "h3-card" }, el("summary", {}, "Guides and sound ", used), pinned.node, soundTrack(formSheet, limit));
+}
+
 function moreSettings(offer) {
-  const more = el("details", { class: "h3-card" }, el("summary", {}, "More settings"),
+  return el("details", { class: "h3-card" }, el("summary", {}, "More settings"),
     row(["steps", "Steps", box("steps", { placeholder: "the preset's", inputmode: "numeric" })],
       ["sampler", "Sampler", list("sampler", { "": "the preset's", ...same(offer.samplers) })]),
     row(["size", "Short edge, or W×H", box("size", { placeholder: offer.short_edge })],
       ["reference_size", 'Reference edge, or "match"', box("reference_size", { placeholder: offer.reference_edge })]));
-  notes.subscribe(() => (more.open ||= Boolean(more.querySelector(".error"))));
-  return more;
 }
 
 export function settings(offer) {
@@ -47,7 +54,8 @@ export function settings(offer) {
     el("div", { class: "h3-card" },
       row(["preset", "Preset", list("preset", same(offer.presets))], ["takes", "Takes", list("takes", same(takes), Number)],
         ["seed", "Seed", box("seed", { placeholder: "random", inputmode: "numeric" })])),
-    loras(),
+    timedFiles(offer),
+    loras(formSheet),
     moreSettings(offer),
   ];
 }

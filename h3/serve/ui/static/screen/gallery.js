@@ -3,7 +3,7 @@
 
 import { remembered } from "../channel.js";
 import { button, el, keyed, options, pane } from "../dom.js";
-import { reuseMp4 } from "../form/arrivals.js";
+import { reuseMp4 } from "../form/reuse.js";
 import { picker } from "../pickers.js";
 import { Unreachable, call, fileOf, latest, onJobsChanged } from "../server.js";
 import { count, day, dotted } from "../words.js";

@@ -1,10 +1,10 @@
 // The stage, which shows the watched take as it waits, is made and plays, and what can be done with it.
 
 import { button, el, fill, note, whenChanged } from "../dom.js";
-import { continueClip, reuseClip } from "../form/arrivals.js";
-import { attempt } from "../remarks.js";
-import { call, fileOf, poll, send, state } from "../server.js";
+import { continueClip, reuseClip } from "../form/reuse.js";
+import { call, fileOf, send, state } from "../server.js";
 import { aboutJob, dotted, duration, moment } from "../words.js";
+import { act } from "./acting.js";
 import { livePreview } from "./live.js";
 import { watched } from "./watching.js";
 
@@ -13,9 +13,6 @@ const WORDS = {
   cancelled: "This job was cancelled.",
   deleted: "This clip was deleted.",
 };
-
-// Sends a change to the server. The page then shows it as it would show anyone else's.
-export const act = (action) => attempt("screen", action).then(poll);
 
 function phaseOf({ job, take, made }) {
   if (made) return "made";

@@ -3,8 +3,8 @@
 import { button, el, keyed } from "../dom.js";
 import { send, state } from "../server.js";
 import { aboutJob, count, dotted } from "../words.js";
+import { act } from "./acting.js";
 import { progressText } from "./live.js";
-import { act } from "./player.js";
 import { suggest, watch } from "./watching.js";
 
 const UNDO_MS = 10_000;
