@@ -25,7 +25,7 @@ class Attention(Protocol):
         """
 
     def mode(self, *, step: int, layer: int) -> Hashable:
-        """Calls with the same mode and shapes launch the same kernels, so a CUDA graph of one stands for all."""
+        """Which path a call takes. Calls of one mode and shape launch the same kernels, so can share a CUDA graph."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class AttentionTarget:
 
     head_dim: int
     dtype: torch.dtype
-    capability: tuple[int, int]  # (0, 0) off an NVIDIA GPU
+    capability: tuple[int, int]  # CUDA compute capability, or (0, 0) if the device is not an NVIDIA GPU
 
     @classmethod
     def of(cls, head_dim: int, dtype: torch.dtype, device: torch.device) -> Self:

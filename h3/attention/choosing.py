@@ -17,7 +17,9 @@ from h3.errors import InputError
 log = logging.getLogger(__name__)
 
 _OWN = {"hopper": own.hopper_kernels, "triton": own.triton_kernels}
-_DATA_CENTRE = (9, 10, 11)  # cuDNN in bf16 beats the portable kernel in 8 bits, as measured on an H200
+# Major compute capabilities on which cuDNN in bf16 is preferred to our Triton kernel in 8 bits. It is the faster of the
+# two on an H200.
+_DATA_CENTRE = (9, 10, 11)
 _LIBRARIES = {"flash": library.flash, "cudnn": library.cudnn, "cudnn-fp8": cudnn_fp8, "sdpa": library.sdpa}
 
 
@@ -61,5 +63,5 @@ def choose_dense(settings: AttentionSettings, target: AttentionTarget) -> Dense:
 
 
 def _kernels(settings: AttentionSettings, target: AttentionTarget) -> own.Kernels:
-    """The libraries have no sparse kernels, so naming one of them settles the dense calls only."""
+    """Our kernels for these settings. A library named as the back end does dense calls only; sparse ones use these."""
     return _OWN.get(settings.backend, own.best_kernels)(target, settings.bits)

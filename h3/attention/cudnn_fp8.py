@@ -12,7 +12,7 @@ from h3.attention.base import AttentionTarget, Dense
 from h3.errors import InputError
 
 _FP8 = torch.float8_e4m3fn
-_WEIGHT_SCALE = 256.0  # softmax's weights are at most 1
+_WEIGHT_SCALE = 256.0  # softmax's weights are at most 1, and are multiplied by this to use FP8's range
 
 
 def cudnn_fp8(target: AttentionTarget) -> Dense:
@@ -40,8 +40,9 @@ class _Graphs:
             self._built[key] = self._build(*key)
         graph, handle, slots = self._built[key]
 
-        # cuDNN takes one scale for all heads, and a measured one would tie a head to its neighbours. Q and K are
-        # RMS-normalised and fit FP8 as they are; V is scaled here and scaled back afterwards.
+        # cuDNN takes one scale for all heads. Measuring it would make a head's result depend on the other heads in the
+        # call, so it is 1. Q and K are RMS-normalised and fit FP8 as they are; V is scaled for each channel here, and
+        # scaled back afterwards.
         k_mean, v_mean, v_scale = measure_channels(k, v).unbind(1)
         ones = torch.ones_like(k_mean)
         operands = [

@@ -54,8 +54,11 @@ def _unbatched(name: str, batched: _Batched) -> Dense:
 
 
 def _unsplit(batched: _Batched) -> _Batched:
-    """FlashAttention 2 splits the keys of a call that would not fill the card, which ties a head's bytes to the number
-    of heads. Copies along the batch axis fill it instead."""
+    """Stop FlashAttention 2 from splitting the keys, by repeating the input along the batch axis.
+
+    It splits them when a call is too small to fill the card. That changes the order of its sums, so a head's result
+    would depend on the number of heads in the call.
+    """
 
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor | tuple[Tensor, ...]:
         processors = torch.cuda.get_device_properties(q.device).multi_processor_count if q.is_cuda else 1

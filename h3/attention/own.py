@@ -32,7 +32,7 @@ class Kernels:
 
 
 def operands(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The kernels see bare pointers, so a mismatch would not fail by itself."""
+    """Q, K and V, checked to be alike and made contiguous. The kernels get bare pointers, and cannot check."""
     if q.ndim != 3 or any((x.shape, x.dtype, x.device) != (q.shape, q.dtype, q.device) for x in (k, v)):
         found = ", ".join(f"{tuple(x.shape)} {x.dtype} on {x.device}" for x in (q, k, v))
         raise ValueError(f"Q, K and V must be alike and (rows, heads, dim), not {found}.")

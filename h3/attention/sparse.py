@@ -1,4 +1,7 @@
-"""SubBlock sparse attention: which query blocks may be sparse, how much each keeps, and on which steps."""
+"""SubBlock sparse attention: each block of query rows attends only to its highest-scoring blocks of 64 keys.
+
+This file decides which query blocks may be sparse, how many key blocks each keeps (its budget), and on which steps.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,9 +26,10 @@ def video_blocks(layout: Layout, size: int) -> Tensor:
 def route(
     q: Tensor, k: Tensor, query_mask: Tensor, settings: SparseSettings, kernels: Kernels, forced: Tensor | None = None
 ) -> Kept:
-    """Choose key blocks. The query blocks that `query_mask` leaves False keep all of them.
+    """Choose the key blocks that each query block attends to.
 
-    `forced` is int64, the key blocks that are kept on top of the budget.
+    `query_mask` is bool (query blocks,), and a block that is False keeps all of them. `forced` is int64, the key blocks
+    that are always kept, on top of the budget.
     """
     _check_mask(query_mask, q, settings.query_block)
     if settings.keep_non_video and forced is None:
@@ -59,7 +63,7 @@ def sparse_attention(
     q, k, v = operands(q, k, v)
     choose = partial(route, q, k, query_mask, settings, kernels, forced)
     in_graph = q.is_cuda and torch.cuda.is_current_stream_capturing()
-    return kernels.attend(q, k, v, _on_a_branch(choose) if in_graph else choose(), bits=kernels.bits)
+    return kernels.attend(q, k, v, _on_a_side_stream(choose) if in_graph else choose(), bits=kernels.bits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +98,14 @@ class Sparse:
         return "dense" if step < self.dense_steps or layer < self.settings.dense_layers else "sparse"
 
 
-def _on_a_branch(choose: Callable[[], Kept]) -> Kept:
-    """A graph holds only a few heads, whose routing and quantising each leave the card half empty, so they overlap."""
-    # torch lends streams from a pool for each priority. Nothing else uses this one, so no other work is captured.
+def _on_a_side_stream(choose: Callable[[], Kept]) -> Kept:
+    """Run `choose` on a second stream, while a CUDA graph is being captured.
+
+    A graph covers only a few heads. Choosing their blocks and quantising their K and V each leave half the card idle,
+    so the two run side by side.
+    """
+    # torch hands out streams from a pool for each priority. Nothing else in h3 uses this priority, so the stream has no
+    # other work that the capture could pick up.
     branch = torch.cuda.Stream(priority=-2)
     branch.wait_stream(torch.cuda.current_stream())
     with branch:
@@ -104,8 +113,11 @@ def _on_a_branch(choose: Callable[[], Kept]) -> Kept:
 
 
 def _needs(scores: Tensor, query_mask: Tensor, recall: float) -> Tensor:
-    """int32 (heads, 1): the key blocks that cover `recall` of a sparse query block's softmax, on a head's average."""
-    # Sums of integers do not depend on their order, which depends on the number of heads.
+    """int32 (heads, 1): how many key blocks hold the share `recall` of a query block's softmax.
+
+    It is the mean over a head's sparse query blocks, rounded up to a multiple of 8.
+    """
+    # Summed as integers. A float sum depends on its order, and torch's order depends on the number of heads.
     mass = (scores - scores.amax(2, keepdim=True)).exp2_().mul_(2**24).long().sort(descending=True).values.cumsum_(2)
     needs = (mass < mass[..., -1:].double() * recall).sum(2) + 1
     eights = -((needs * query_mask).sum(1, keepdim=True) // (-8 * query_mask.sum().clamp(min=1)))

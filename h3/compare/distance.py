@@ -12,8 +12,8 @@ from h3.clip import Clip
 
 _LUMA = (0.2126, 0.7152, 0.0722)  # BT.709
 _WINDOW, _SIGMA = 11, 1.5  # SSIM's usual Gaussian, in pixels
-_FFT = 1024  # 32 ms
-_FLOOR_DB = 80  # below the reference's loudest bin, where a difference cannot be heard
+_FFT = 1024  # samples in a spectrogram's window: 32 ms
+_FLOOR_DB = 80  # anything this far below the reference's loudest bin counts as silence
 _SILENCE = 1e-20  # a power, which keeps logarithms finite
 
 

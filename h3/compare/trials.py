@@ -13,8 +13,8 @@ from h3.events import Progress
 from h3.pipeline import Pipeline
 from h3.request import Request
 
-_TIMED = ("denoise", "decode")  # the other stages depend on what was run before
-_WARM_UP_STEPS = 2  # one dense and one sparse, so that no kernel is compiled on the clock
+_TIMED = ("denoise", "decode")  # the other stages' times depend on what earlier runs left loaded
+_WARM_UP_STEPS = 2  # one dense and one sparse, so that every kernel is compiled before the timed run
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ class SparseSettings(Checked):
 
     sparsity: float = Field(0.75, ge=0, lt=1)  # the most that a query block drops, as a share of the key blocks
     query_block: Literal[64, 128] = 64  # rows; a key block always has 64
-    query_cells: Cells = 4  # in 64 rows
+    query_cells: Cells = 4  # blocks are scored from the means of this many equal parts of each 64 rows
     key_cells: Cells = 4
     warmup: float = Field(0.2, ge=0, lt=1)  # the share of the steps that are dense, from the first
     dense_layers: int = Field(0, ge=0)

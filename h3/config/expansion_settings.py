@@ -23,7 +23,7 @@ class ExpansionSettings(Checked):
     key_variable: str | None = None  # the environment variable that holds the key; by default H3_LLM_KEY, if set
     dialect: Literal["auto", "minimax", "sglang", "ollama", "openai"] = "auto"  # vLLM and llama.cpp speak "sglang"
     timeout: float = Field(300, gt=0)  # seconds for one reply
-    retries: int = Field(3, ge=0, le=10)  # after a failure that may pass
+    retries: int = Field(3, ge=0, le=10)  # after a failure that may be temporary
 
     draft: str | None = Field(None, min_length=1)  # an EAGLE3 draft for M3 in this process
     draft_tokens: int = Field(3, ge=1)

@@ -15,7 +15,10 @@ QkvOrder = Literal["stacked", "interleaved"]
 
 
 def _absolute(path: Any) -> str:
-    """An MP4 records these, and is made again from any folder. Links stay: a file is known by its name."""
+    """Absolute, so that the path in an MP4's record works from any folder.
+
+    Symbolic links are not resolved, because a file's name can say what it holds.
+    """
     if not isinstance(path, str | os.PathLike) or not os.fspath(path).strip() or "\0" in os.fspath(path):
         raise ValueError(f"{path!r} is not a path.")
     return os.path.abspath(typed_path(path))  # noqa: PTH100

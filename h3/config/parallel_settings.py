@@ -8,5 +8,6 @@ from h3.core.checked import Checked
 
 
 class ParallelSettings(Checked):
-    groups: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"  # head groups in flight; 0 is sequential
+    # Groups of heads whose transfers between ranks overlap the others' attention. With 0, nothing overlaps.
+    groups: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
     graphs: bool = True  # replay a group's attention as a CUDA graph, where a rank's share is small

@@ -42,6 +42,7 @@ class Choices:
         return chosen.under(overrides)
 
     def under(self, layer: Mapping[str, Any]) -> "Choices":
+        """These choices, with `layer` overriding them."""
         return Choices(self.preset, (*self.layers, layer))
 
     def settings(self) -> Settings:
@@ -69,7 +70,8 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
             merged[key] = overlay(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
         elif value is False and key in ("cache", "sparse", "turbo"):
             if isinstance(removed := merged.pop(key, None), int):
-                merged.setdefault("steps", removed)  # a turbo preset without its LoRA, for one of the user's own
+                # Turning off `turbo = 4` keeps its 4 steps, for users who bring a few-step LoRA of their own.
+                merged.setdefault("steps", removed)
         else:
             merged[key] = value
     return merged

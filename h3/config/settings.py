@@ -51,7 +51,7 @@ class Settings(Checked):
 
     @property
     def steps_given(self) -> bool:
-        """If not, a job's own sampler or LoRA, or the model, may bring others."""
+        """Whether `steps` was set. If not, the job's sampler, its LoRA or the model may change the default."""
         return "steps" in self.model_fields_set
 
     def without_steps(self) -> "Settings":
@@ -59,7 +59,7 @@ class Settings(Checked):
 
     @model_serializer(mode="wrap")
     def _only_given_steps(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """So that settings which are stored, or sent to a worker, do not come back with steps given."""
+        """Leave out a default `steps`. Otherwise stored settings would load again as if the user had set it."""
         return {name: value for name, value in dump(self).items() if name != "steps" or self.steps_given}
 
     @property

@@ -47,7 +47,7 @@ class Given:
 
     @property
     def slot(self) -> float:
-        """The RoPE time that a reference takes up before the clip. Keyframes and guides lie within it."""
+        """The RoPE time that a reference takes up before the clip. Keyframes and guides lie within it, and take 0."""
         if self.role in ("first", "last", "guide"):
             return 0
         return (
@@ -82,7 +82,7 @@ def build_layout(
     text_kinds: Tensor, given: Sequence[Given], grid: Grid, audio_latents: int, patch: Grid = (1, 2, 2)
 ) -> Layout:
     """Place every row. `text_kinds` is int64 (text rows,)."""
-    clock = float(len(text_kinds))
+    elapsed = float(len(text_kinds))
     text = torch.zeros(len(text_kinds), 3, dtype=torch.float64)
     text[:, 0] = torch.arange(len(text_kinds))
     kinds, positions = [text_kinds], [text]
@@ -91,9 +91,9 @@ def build_layout(
         kinds.append(torch.full((len(rows),), kind))
         positions.append(rows)
 
-    origin = reduce(add, (item.slot for item in given), clock)  # the time of the clip's first frame
+    origin = reduce(add, (item.slot for item in given), elapsed)  # the time of the clip's first frame
     for item in given:
-        start = clock if item.slot else origin + item.frame * FRAME_TIME
+        start = elapsed if item.slot else origin + item.frame * FRAME_TIME
         if item.role == "last":
             start += sum(_frame_spans(grid[0])) - FRAME_TIME
         parts = []
@@ -104,7 +104,7 @@ def build_layout(
             parts.append((kind, _video_positions(item.grid, patch, start)))
         for part in parts if item.slot else reversed(parts):  # a reference has its sound first, and a guide its picture
             place(*part)
-        clock += item.slot
+        elapsed += item.slot
     place(Kind.AUDIO, _audio_positions(audio_latents, grid, patch, origin))
     place(Kind.VIDEO, _video_positions(grid, patch, origin))
     return Layout(torch.cat(kinds), torch.cat(positions), grid, audio_latents)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-GIVEN_TIME = 0.999  # keyframes and visual references carry a trace of noise, as they did in training
+# The model's time, 1 - sigma, for keyframes and visual references: they carry a trace of noise, as in training.
+GIVEN_TIME = 0.999
 
 
 def shift_sigmas(even: torch.Tensor, shift: float) -> torch.Tensor:
@@ -23,7 +24,10 @@ class Schedule:
     def shifted(
         cls, steps: int, video_shift: float, audio_shift: float, *, first: float = 1.0, most: float = 1.0
     ) -> "Schedule":
-        """`steps` forwards on an even grid, shifted. `first` is the picture's first sigma; `most` caps the grid."""
+        """`steps` + 1 evenly spaced noise levels down to 0, bent by each stream's shift.
+
+        `first` is the picture's first sigma after the shift. `most` is an upper limit on the levels before it.
+        """
         start = float(shift_sigmas(torch.tensor(first, dtype=torch.float64), 1 / video_shift))
         even = torch.linspace(start, 0, steps + 1, dtype=torch.float32).clamp(max=most)
         video, audio = (tuple(shift_sigmas(even, shift).tolist()) for shift in (video_shift, audio_shift))

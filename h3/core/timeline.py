@@ -6,11 +6,11 @@ each. A second has 24 frames and 40 latents of sound.
 
 from h3.core.geometry import AUDIO_LATENTS_PER_SECOND, FPS, Geometry
 
-FRAME_TIME = AUDIO_LATENTS_PER_SECOND / FPS  # in latents of sound, which are also RoPE's units of time
+FRAME_TIME = AUDIO_LATENTS_PER_SECOND / FPS  # one frame's length in latents of sound, which are RoPE's unit of time
 
 
 def frames_of(latent: int, geometry: Geometry) -> range:
-    """The frames behind a latent frame."""
+    """The video frames that a latent frame encodes."""
     each = (geometry.chunk_frames - 1) // (geometry.chunk_latents - 1)
     chunk, place = divmod(latent, geometry.chunk_latents)
     end = chunk * geometry.chunk_frames + place * each + 1

@@ -64,7 +64,7 @@ def resolve_uri(
 
 
 def _decode(payload: str, said_base64: bool) -> Iterator[bytes]:
-    """No media file's own bytes are valid base64, so data that is valid counts as such without its header's word."""
+    """The bytes of a data URI. Valid base64 is decoded even if the header does not say so: no raw media file is."""
     content = unquote_to_bytes(payload.encode(errors="replace"))
     try:  # `base64` wraps its lines, and some libraries leave the padding out
         letters = content.translate(None, b" \t\r\n=")

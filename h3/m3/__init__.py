@@ -1,4 +1,4 @@
-"""MiniMax-M3: transformers' weights on our cache, sparse attention and EAGLE3 decode loop."""
+"""MiniMax-M3, the language model that expands prompts: transformers' weights, with our cache and decode loop."""
 
 from h3.m3.decoder import Decoder, Generation
 from h3.m3.support import is_m3

@@ -1,4 +1,8 @@
-"""Generating text: a chunked prefill, then rounds of draft and verify."""
+"""Generate text: read the prompt in chunks (the prefill), then add tokens in rounds.
+
+In a round, a small draft model, if there is one, guesses the next few tokens, and M3 itself, the target, checks them
+all in one pass.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -99,10 +103,11 @@ class Decoder:
             raise InputError("The prompt is padded, which would move M3's attention blocks. Tokenize it unpadded.")
 
     def _rounds(self, inputs: Mapping[str, Tensor], sample: Sampler) -> Iterator[list[int]]:
-        """Each round's tokens, without end.
+        """Yield each round's tokens, without end.
 
-        The draft is deterministic, so exact speculative sampling is to draw from the target at every row and go on
-        while the draw equals the draft. Rejected rows stay in the caches until the next round overwrites them.
+        A token is drawn from the target's logits at every row, and the draws are kept up to and including the first
+        that differs from the draft's guess. As the draft is deterministic, this samples exactly as the target alone
+        would. Rejected rows stay in the caches until the next round overwrites them.
         """
         logits, features = self._prefill(inputs)
         start, produced = inputs["input_ids"].shape[1] - 1, 0  # `start` is the position of the first row of `logits`
@@ -111,8 +116,8 @@ class Decoder:
             drawn = sample(logits, produced)
             agreed = (drawn[:-1] == guesses).cumprod(0).sum(0, keepdim=True)
             finite = logits[0].isfinite().all()[None]
-            *tokens, last, sound = torch.cat([drawn, agreed, finite]).tolist()  # the round's one wait for the GPU
-            if not sound:
+            *tokens, last, valid = torch.cat([drawn, agreed, finite]).tolist()  # the round's one wait for the GPU
+            if not valid:
                 raise NonFiniteError(f"M3 gave NaN or infinity after {produced} tokens.")
             yield tokens[: last + 1]
             if self.draft:

@@ -65,10 +65,11 @@ class Draft:
             return self._layer(state, following.to(self.device), torch.tensor([start], device=self.device))
 
     def propose(self, features: Sequence[Tensor], following: Tensor, start: int, last: int) -> Tensor:
-        """Cache the rows of a verify step, of which those up to `last` were kept, and continue from that one.
+        """Guess the tokens after row `last`, the last that was kept of the rows that the target has just checked.
 
-        The kept rows replace the draft's own guesses with the target's true features. The rest are overwritten before
-        anything reads them. A single row stands for all the rows.
+        All the rows are cached from position `start`, with the target's `features` and the token `following` each. The
+        kept ones replace what the draft cached while it guessed them; the rest are overwritten before anything reads
+        them. After a prefill there is only one row, which is broadcast to the graph's fixed number.
         """
         return self._chain(following, start, last, *features)[0]
 

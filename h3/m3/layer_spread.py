@@ -19,7 +19,7 @@ def free_memory() -> dict[str, int]:
 
 
 def device_map(skeleton: Any, free: Mapping[str, int], *, context: int, draft_bytes: int) -> dict[str, str]:
-    """A device for each module of a model on the meta device. The draft sits by the head."""
+    """A device for each module of `skeleton`, which has no weights yet. The draft shares `lm_head`'s device."""
     text = skeleton.config.text_config
 
     def weight(*names: str) -> int:
@@ -37,8 +37,9 @@ def device_map(skeleton: Any, free: Mapping[str, int], *, context: int, draft_by
 
 
 def spread(sizes: Mapping[Part, int], free: Mapping[str, int]) -> dict[Part, str]:
-    """Put the parts on the devices in order, leaving the tightest as much room as possible."""
-    # Loading stacks a layer's experts in a second copy, and a prefill chunk needs less than that.
+    """Put the parts on the devices in order, leaving as many bytes as possible free on the fullest device."""
+    # Each device must keep room for the largest part, because loading makes a second copy of a layer's experts as it
+    # stacks them. A prefill chunk needs less than that.
     least, most = max(sizes.values()), max(free.values())
     places = _fill(sizes, free, least)
     if places is None:
@@ -57,6 +58,7 @@ def spread(sizes: Mapping[Part, int], free: Mapping[str, int]) -> dict[Part, str
 
 
 def _fill(sizes: Mapping[Part, int], free: Mapping[str, int], spare: int) -> dict[Part, str] | None:
+    """Fill each device in turn until it has only `spare` bytes left. None if the parts do not all fit."""
     places, devices, used = {}, list(free), 0
     for part, size in sizes.items():
         while used + size + spare > free[devices[0]]:

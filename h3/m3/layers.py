@@ -26,7 +26,7 @@ def rotation(start: Tensor, rows: int, frequencies: Tensor) -> tuple[Tensor, Ten
 
 
 def gain(norm: Any) -> Tensor:
-    """M3 stores a norm's gain less one."""
+    """A norm's gain in float32. The checkpoint stores the gain minus 1."""
     return 1 + norm.weight.float()
 
 

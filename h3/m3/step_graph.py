@@ -7,9 +7,9 @@ from torch import Tensor
 
 
 class Replay:
-    """`step` on inputs shaped like `dummies`, which fix its device: a graph on a GPU, a plain call on a CPU.
+    """Calls `step` on inputs of the shapes and device of `dummies`: as a CUDA graph on a GPU, directly on a CPU.
 
-    Making one runs `step` on the dummies. The outputs of a call last until the next call.
+    On a GPU, constructing it runs `step` on the dummies, and each call overwrites the outputs of the one before.
     """
 
     def __init__(self, step: Callable[..., Sequence[Tensor]], *dummies: Tensor) -> None:
@@ -19,7 +19,7 @@ class Replay:
         device = dummies[0].device
         if device.type == "cuda":
             with torch.cuda.device(device):
-                step(*self._inputs)  # compiles the kernels, which a capture may not
+                step(*self._inputs)  # compiles the kernels, which is not allowed during a capture
                 self._graph = torch.cuda.CUDAGraph()
                 # torch's default capture stream belongs to whichever GPU captured first.
                 with torch.cuda.graph(self._graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):

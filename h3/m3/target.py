@@ -36,7 +36,11 @@ class Stage:
 
 
 class TargetModel:
-    """The model with its caches. A decode step always has `rows` rows; `taps` is in rising order."""
+    """M3 itself, with its caches.
+
+    A decode step always has `rows` rows. `taps` are the layers whose inputs the draft reads, in rising order; those
+    inputs are the "tapped features".
+    """
 
     def __init__(self, model: Any, *, context: int, rows: int, taps: Sequence[int] = ()) -> None:
         self.model, self.config = model, model.config.text_config

@@ -1,4 +1,4 @@
-"""Several ranks on one job. One GPU is a world of one."""
+"""Run one job on several processes, called ranks, which together are a World. One GPU is a world of one rank."""
 
 from h3.parallel.joining import join
 from h3.parallel.ranks import RankError

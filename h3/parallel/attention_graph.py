@@ -1,7 +1,7 @@
-"""A head group's attention as a CUDA graph.
+"""Record the attention of one group of heads as a CUDA graph, and replay it.
 
-Sparse 8-bit attention is some fifteen launches a group. On 8 GPUs a whole block takes 5 ms, which is no longer than
-Python takes to queue them.
+Sparse 8-bit attention launches some fifteen kernels for each group. On 8 GPUs a whole block takes 5 ms, which is no
+longer than Python takes to queue those launches. A replay queues them all in one call.
 """
 
 from collections.abc import Hashable
@@ -13,7 +13,11 @@ from h3.attention import Attention
 
 
 class Replayed:
-    """An Attention whose inputs stay at one address. A result is valid until the next call."""
+    """Wraps an Attention, with one graph for each of its modes.
+
+    A graph has its addresses built in, so every call must pass the same Q, K and V tensors, and the next call
+    overwrites the result.
+    """
 
     def __init__(self, attention: Attention) -> None:
         self._attention = attention
@@ -25,9 +29,11 @@ class Replayed:
             graph, output = self._graphs[mode]
             graph.replay()
             return output
-        output = self._attention(q, k, v, step=step, layer=layer)  # compiles and plans, which a capture must not
+        # The first call runs outside the capture: it may compile kernels, which is not allowed during one.
+        output = self._attention(q, k, v, step=step, layer=layer)
         graph = CUDAGraph()
-        graph.capture_begin(capture_error_mode="thread_local")  # NCCL's watchdog thread goes on making CUDA calls
+        # "thread_local": NCCL's own watchdog thread goes on making CUDA calls, which must not spoil the capture.
+        graph.capture_begin(capture_error_mode="thread_local")
         try:
             self._graphs[mode] = graph, self._attention(q, k, v, step=step, layer=layer)
         finally:

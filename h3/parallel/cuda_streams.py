@@ -1,4 +1,7 @@
-"""The CUDA streams of the pipelined exchange. On a CPU each is None, and work runs in the order it is written."""
+"""The CUDA streams on which ulysses.py overlaps transfers between ranks with attention.
+
+On a CPU every stream and event is None, and work runs in the order in which it is written.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,23 +9,28 @@ from contextlib import contextmanager
 import torch
 from torch.cuda import Event, Stream
 
-# With the main and the link stream this stays under the driver's 8 hardware queues, past which streams share one.
-_LANES = 4
+# With the main stream and `link`, the one for transfers, this makes 6. The driver has 8 hardware queues, and streams
+# that have to share a queue wait for one another.
+_ATTENTION_STREAMS = 4
 
 
 class Streams:
     def __init__(self, device: torch.device | None) -> None:
         self._cuda = device is not None and device.type == "cuda"
-        # A transfer takes the first SM that comes free, ahead of the attention tiles that are queued for it.
+        # High priority, so that a transfer gets the first multiprocessor that comes free, ahead of queued attention.
         self.link = Stream(device, priority=-1) if self._cuda else None
-        self._lanes = [Stream(device) if self._cuda else None for _ in range(_LANES)]
+        self._for_attention = [Stream(device) if self._cuda else None for _ in range(_ATTENTION_STREAMS)]
 
     def lane(self, group: int) -> Stream | None:
-        """Neighbouring groups get different streams, so that one's first tiles fill the other's last wave."""
-        return self._lanes[group % len(self._lanes)]
+        """The stream on which a group of heads attends.
+
+        Neighbouring groups get different streams, so that one can start on the multiprocessors that the end of the
+        other leaves idle.
+        """
+        return self._for_attention[group % len(self._for_attention)]
 
     def mark(self) -> Event | None:
-        """The end of all that is queued on the current stream."""
+        """An event that fires when all the work now queued on the current stream has finished."""
         return torch.cuda.current_stream().record_event() if self._cuda else None
 
     def wait(self, mark: Event | None) -> None:
@@ -31,6 +39,7 @@ class Streams:
 
     @contextmanager
     def on(self, stream: Stream | None, after: Event | None) -> Iterator[None]:
+        """Queue the block's work on `stream`, to start once the event `after` has fired."""
         if stream is None:
             yield
             return

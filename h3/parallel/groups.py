@@ -1,4 +1,4 @@
-"""Which heads travel together, and where each (row, head) lies in a rank's send buffer."""
+"""Cut the attention heads into groups that are sent between ranks together, and lay out the send buffer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,12 @@ from torch import Tensor
 
 from h3.parallel.world import split
 
-# Only the first group's way out and the last one's way back have no attention to hide under, so those are small.
-# Every group costs launches and a ragged last wave, so the rest go as one.
+# The relative sizes of the groups. A transfer costs no time while another group attends, but no group attends while the
+# first is sent out or the last is sent back, so those two are small. The rest are one group, because each group costs
+# launches and leaves part of the GPU idle as it ends.
 _TAPER = (1, 5, 1)
-_FEWEST_TILES = 128  # query tiles of 128 rows in a rank's smallest group: about one for each SM
+# To be worth cutting, a rank's smallest group needs this many tiles of 128 query rows: about one a multiprocessor.
+_FEWEST_TILES = 128
 
 
 def head_groups(heads: int, ranks: int, rows: int, groups: int | Literal["auto"]) -> list[list[int]]:
@@ -27,25 +29,27 @@ def head_groups(heads: int, ranks: int, rows: int, groups: int | Literal["auto"]
 
 
 def _cut(count: int, weights: Sequence[int]) -> list[int]:
+    """Whole numbers that add up to `count`, as nearly as possible in the ratio of `weights`."""
     ends = (round(count * end / sum(weights)) for end in accumulate(weights, initial=0))
     return [stop - start for start, stop in pairwise(ends)]
 
 
 @dataclass(frozen=True)
 class Group:
-    """One transfer each way. The unit is a slot: one head of one row."""
+    """Heads that are sent out together and come back together. Sizes are in slots: one head of one row."""
 
-    heads: int  # that this rank attends to
+    heads: int  # how many of the group's heads this rank attends to
     slots: slice  # of the send buffer, and of the buffer that the output returns to
     outgoing: list[int]  # to each rank: this rank's rows of that rank's heads
     incoming: list[int]  # from each rank: that rank's rows of this rank's heads
 
 
 def lay_out(counts: list[list[int]], rows: list[int], rank: int) -> tuple[list[Group], Tensor]:
-    """The groups, and the slot of each of this rank's (rows, heads) as int32.
+    """The groups, and an int32 (this rank's rows, heads) with each head's slot in the send buffer.
 
-    Heads are dealt in their own order, group by group and then rank by rank. Each such run of heads is a
-    (rows, heads) block of slots, so what a rank receives is already (all rows, its heads) with no copy.
+    `counts` is from `head_groups`, and `rows` has each rank's number of rows. Heads are assigned in order, group by
+    group and within a group rank by rank. The heads for one rank are a contiguous (rows, heads) block of slots, so the
+    blocks that a rank receives join into (all rows, its heads) with no copy.
     """
     own, groups, blocks, end = rows[rank], [], [], 0
     for heads in counts:

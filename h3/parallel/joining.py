@@ -1,4 +1,4 @@
-"""From a process and its place among the others to a World."""
+"""Connect this process to the other ranks, and give it its World."""
 
 import os
 import socket
@@ -21,7 +21,9 @@ DeviceName = str | torch.device | None
 
 PATIENCE = timedelta(minutes=10)  # for every rank to turn up, and for a transfer between GPUs
 _LOOPBACK = "127.0.0.1"
-_WAIT = timedelta(days=30)  # for a download, or another replica's clips. The watchdog is what finds a lost rank
+# The timeout of messages between CPUs. It is long because a rank may wait for a download, or for another replica's
+# clips. A rank that has died or hung is found by the watchdog instead.
+_WAIT = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,10 @@ def alone(ulysses: int | None, device: DeviceName) -> Iterator[World]:
 
 
 def host_store() -> dist.TCPStore:
-    """Where the ranks of one host meet. It is handed its socket, because torch would listen on every interface."""
+    """Start the key-value store through which the ranks of one host find each other.
+
+    It is handed a loopback socket, because torch's own would listen on every interface.
+    """
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
     return dist.TCPStore(_LOOPBACK, port, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach())
@@ -81,7 +86,8 @@ def take_place(
     silence: float = SILENCE,
     on_abort: OnAbort = None,
 ) -> Iterator[World]:
-    # A connection of its own: one that is waiting for a key serves nobody else.
+    """Connect as the rank `place`, under a watchdog. An exception in the block is reported to the other ranks."""
+    # The watchdog gets its own connection to the store: a connection that is waiting for a key blocks other calls.
     watchdog = Watchdog(store.clone(), place.rank, place.ranks, silence, on_abort)
     try:
         device = check_place(place, ulysses, name)
@@ -99,7 +105,7 @@ def take_place(
         watchdog.report(describe(error, place.rank))
         raise
     watchdog.stop()
-    dist.barrier()  # the store may live in a rank, which must outlast every watchdog
+    dist.barrier()  # the store may be hosted by a rank, which must not exit before every watchdog has stopped
     dist.destroy_process_group()
 
 

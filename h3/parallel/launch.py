@@ -43,9 +43,9 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
     threads = max(1, torch.get_num_threads() // gpus)
     places = [RankPlace(rank, gpus, rank, gpus) for rank in range(gpus)]
     for place in places[1:]:
-        others.start(place.rank, _assist, work, store.port, place, ulysses, device, threads)
-    mourner = threading.Thread(target=_mourn, args=(others, store.clone()), daemon=True)
-    mourner.start()
+        others.start(place.rank, _run_other_rank, work, store.port, place, ulysses, device, threads)
+    reporter = threading.Thread(target=_report_deaths, args=(others, store.clone()), daemon=True)
+    reporter.start()
     torch.set_num_threads(threads)
     grace = 0
     try:
@@ -55,15 +55,15 @@ def launch(work: Callable[[World], T], *, gpus: int = 1, ulysses: int | None = N
         raise H3Error(first_cause(store, str(error))) from error
     finally:
         others.stop(grace)
-        mourner.join(_EXIT)  # a thread that is inside the store when Python exits aborts the process
+        reporter.join(_EXIT)  # a thread that is inside the store when Python exits aborts the process
 
 
 def _run(joined: AbstractContextManager[World], work: Callable[[World], T]) -> T:
-    """An H3Error is agreed among all ranks, so that they part in good order and it is reported once."""
+    """Run `work` as one rank. An H3Error on any rank is raised on all, once they have disconnected cleanly."""
     log = logging.getLogger("h3")
     with joined as world:
         if world.rank:
-            log.setLevel(logging.ERROR)  # it would repeat the first rank
+            log.setLevel(logging.ERROR)  # its messages would only repeat rank 0's
         try:
             with world.everyone.job(), world.job():
                 return work(world)
@@ -72,7 +72,7 @@ def _run(joined: AbstractContextManager[World], work: Callable[[World], T]) -> T
     raise failure
 
 
-def _assist(
+def _run_other_rank(
     work: Callable[[World], object], port: int, place: RankPlace, ulysses: int | None, device: DeviceName, threads: int
 ) -> None:
     torch.set_num_threads(threads)
@@ -80,8 +80,8 @@ def _assist(
         _run(take_place(reach_store(port), place, ulysses, device), work)
 
 
-def _mourn(others: RankProcesses, store: dist.Store) -> None:
-    """Tell the watchdogs of a death at once. They would otherwise wait out its silence."""
+def _report_deaths(others: RankProcesses, store: dist.Store) -> None:
+    """Post a rank's death in the store at once. The watchdogs would otherwise wait until its heartbeat timed out."""
     for rank, how in others.deaths():
         with suppress(dist.DistError):
             first_cause(store, f"Rank {rank} {how}.")

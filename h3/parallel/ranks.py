@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 class RankError(RuntimeError):
-    """The ranks are out of step. Not an H3Error: leave `join`, and start them anew."""
+    """A failure has left the ranks at different points, so they cannot run another job.
+
+    That is why it is not an H3Error. Leave the `join` block, and start the processes again.
+    """
 
 
 def describe(error: BaseException, rank: int) -> str:
@@ -30,11 +33,11 @@ class Ranks(World):
     def __init__(
         self, store: dist.Store, control: Any, data: Any, device: torch.device, everyone: World | None = None
     ) -> None:
-        """`control` and `data` are process groups over the same consecutive ranks."""
+        """`control` carries decisions and `data` tensors. Both are process groups over the same consecutive ranks."""
         self.rank, self.size, self.device = dist.get_rank(control), dist.get_world_size(control), device
         self.replica, self.replicas = dist.get_rank() // self.size, dist.get_world_size() // self.size
         self.store, self._control, self._data, self._everyone = store, control, data, everyone
-        self._agreed = False  # all ranks know of the error that is on its way out
+        self._agreed = False  # True while an error that every rank has been told of is being raised
 
     @property
     def everyone(self) -> World:
@@ -79,8 +82,12 @@ class Ranks(World):
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
     def _meet(self, error: H3Error | None) -> None:
-        """Raise the error of the lowest rank that has one, unless it is this rank's own `error`."""
-        # Taken apart, because an exception with arguments of its own does not unpickle.
+        """Wait for all ranks, and tell them this rank's `error`, if it has one.
+
+        If any rank has an error, the lowest such rank's is raised here, unless it equals `error`, which the caller is
+        raising already.
+        """
+        # Sent as its type, message and attributes, because an exception with its own arguments does not unpickle.
         own = None if error is None else (type(error), str(error), vars(error))
         failures: list[Any] = [None] * self.size
         with self._fatal():
@@ -97,7 +104,11 @@ class Ranks(World):
 
     @contextmanager
     def _fatal(self) -> Iterator[None]:
-        """An H3Error tells callers that the ranks are still in step, so none may escape from between collectives."""
+        """Turn any exception into a RankError.
+
+        After an H3Error, callers go on to the next job. That is unsafe if one rank failed among collective calls, in
+        which the others are still waiting.
+        """
         try:
             yield
         except Exception as error:

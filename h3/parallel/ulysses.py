@@ -1,7 +1,8 @@
-"""From a rank's projected rows to their attention output.
+"""Attention across ranks, by the Ulysses method.
 
-A rank holds some rows of every head, and attention needs every row of some heads. Ulysses swaps the one for the other
-and back. Here the heads go in groups, so that one group travels and another returns while a third attends.
+A rank holds some rows of every head, but attention needs every row of a head. So the ranks exchange Q, K and V until
+each has all the rows of some heads, attend, and exchange the output back. The heads go in groups, so that one group's
+transfers overlap another's attention.
 """
 
 from typing import NamedTuple, Protocol
@@ -18,7 +19,8 @@ from h3.parallel.attention_graph import Replayed
 from h3.parallel.groups import head_groups, lay_out
 from h3.parallel.world import World
 
-# Rows x heads on a rank. Above this a block is long enough to hide its launches, and graphs would hold over a GiB.
+# The most rows x heads on one rank for which attention is replayed as a CUDA graph. Above this the GPU takes longer to
+# run a block than Python takes to launch it, and the graphs would hold over a GiB.
 _MOST_REPLAYED = 800_000
 
 
@@ -33,7 +35,7 @@ class Projected(NamedTuple):
 
 class Attend(Protocol):
     def __call__(self, projected: Projected, dtype: torch.dtype, *, step: int, layer: int) -> Rows:
-        """Contiguous (this rank's rows, heads * dim). `dtype` is the projection's own, or FP8."""
+        """The attention output, contiguous (this rank's rows, heads * dim), as `dtype`: that of `qkv`, or FP8."""
 
 
 def plan_exchange(
@@ -53,10 +55,11 @@ def plan_exchange(
 
 
 class Exchange:
-    """Nothing here waits on the host.
+    """The Attend for several ranks. It only queues work, and never waits for the GPU.
 
-    A tensor that crosses streams is held until the main stream has waited for the last transfer, and every stream's
-    next work follows the main stream's. So the allocator cannot hand out memory that is still in use.
+    torch may reuse a freed tensor's memory as soon as the stream that allocated it is done with it, even if another
+    stream is not. So every tensor that two streams use is kept until the main stream has waited for the last transfer,
+    and the other streams start their next work only after the main stream's.
     """
 
     def __init__(
@@ -73,15 +76,16 @@ class Exchange:
         self._kernels, self._world, self._rows = kernels, world, rows
         self._groups, places = lay_out(counts, world.counts(rows), world.rank)
         self._places = places.to(world.device)
-        # The first group is packed apart, and travels while the rest are packed.
+        # Packing is QK norm and RoPE, written straight into the send buffer. The first group is packed by itself, so
+        # that it can be sent while the rest are packed.
         first = sum(counts[0])
         self._packs = [(some, self._places[:, some].contiguous()) for some in (slice(first), slice(first, None))]
 
         self._replays = settings.graphs and self._places.is_cuda and rows * heads <= _MOST_REPLAYED * world.size
         self._attentions = [Replayed(attention) if self._replays else attention for _ in self._groups]
-        self._received: list[Tensor] = []  # kept only for the graphs
+        self._received: list[Tensor] = []  # receive buffers, kept between calls only if graphs need their addresses
         if self._replays:
-            torch.cuda.empty_cache()  # the last job's graphs; the allocator cannot free them during a capture
+            torch.cuda.empty_cache()  # free the last job's graphs now: that cannot be done during a capture
 
     def __call__(self, projected: Projected, dtype: torch.dtype, *, step: int, layer: int) -> Rows:
         qkv, world, streams = projected.qkv, self._world, self._world.streams
@@ -103,12 +107,13 @@ class Exchange:
                 output = self._attentions[number](*inputs, step=step, layer=layer) if group.heads else inputs[0]
                 attended.append((group, output.flatten(0, 1), streams.mark()))
 
-        # The link is first in, first out: queued any earlier, a return would hold up the inputs behind it.
+        # Transfers run in the order queued. Outputs are queued after all inputs, because an output has to wait for its
+        # attention and would hold up any input behind it.
         for group, output, done in attended:
             with streams.on(streams.link, after=done):
                 world.all_to_all(returned[group.slots], output, group.outgoing, group.incoming)
-                home = streams.mark()
-        streams.wait(home)
+                all_returned = streams.mark()
+        streams.wait(all_returned)
         return self._kernels.take(returned, self._places, dtype)
 
     def _pack(self, projected: Projected, sent: Tensor, heads: slice, places: Tensor) -> Event | None:

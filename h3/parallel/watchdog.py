@@ -1,4 +1,4 @@
-"""Ends this process when another rank fails. A rank that waits in a collective can be reached in no other way."""
+"""End this process when another rank fails. Nothing else can interrupt a rank that waits in a collective call."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import torch.distributed as dist
 
-OnAbort = Callable[[str], None] | None  # hears the cause, just before the process ends
+OnAbort = Callable[[str], None] | None  # is called with the cause, just before the process ends
 
 SILENCE = 120.0  # seconds without a heartbeat after which a rank counts as lost
 _FIRST_BEAT = 600.0  # seconds for a rank to start: importing torch from a cold network disk is slow
@@ -19,12 +19,15 @@ _LINGER = 2.0  # seconds that a failing rank gives the others to read why, befor
 
 
 def first_cause(store: dist.Store, cause: str) -> str:
-    """Post why the run must end. The first cause stands, and is returned: later ones are its echoes."""
+    """Post why the run must end, unless a cause is posted already. Returns the first, as later ones follow from it."""
     return store.compare_set("cause", "", cause).decode()
 
 
 class Watchdog:
-    """Each rank beats a counter in the store, watches the next rank's, and looks for a posted cause of failure."""
+    """A thread that raises this rank's heartbeat counter in the store, and watches the next rank's.
+
+    If that counter stops, it posts that as the cause of failure. Once any rank has posted a cause, it ends the process.
+    """
 
     def __init__(self, store: dist.Store, rank: int, size: int, silence: float, on_abort: OnAbort = None) -> None:
         self._on_abort = on_abort
@@ -45,6 +48,7 @@ class Watchdog:
             self._acknowledge()
 
     def _acknowledge(self) -> None:
+        """Count this rank as knowing the cause, and wait up to `_LINGER` for all the others to know it too."""
         self._store.add("told", 1)
         deadline = time.monotonic() + _LINGER
         while self._store.add("told", 0) < self._size and time.monotonic() < deadline:
@@ -56,7 +60,8 @@ class Watchdog:
             while not self._stopped.wait(_BEAT):
                 self._store.add(f"beat/{self._rank}", 1)
                 before, beats = beats, self._store.add(f"beat/{watched}", 0)
-                # Counted in our own beats, not by the clock, so that a run may be suspended and resumed as a whole.
+                # Silence is counted in this rank's own beats, not in real time, so that suspending and resuming all the
+                # ranks together does not look like a failure.
                 quiet = quiet + 1 if beats == before else 0
                 if quiet * _BEAT > (limit := self._silence if beats else _FIRST_BEAT):
                     first_cause(self._store, f"Rank {watched} has been silent for {limit:g} s.")

@@ -22,7 +22,10 @@ def split(count: int, parts: int) -> list[slice]:
 
 
 class World:
-    """A world of one, and the interface of `Ranks`. Every rank makes the same calls in the same order."""
+    """The ranks that work on one job. Every rank must make the same calls in the same order.
+
+    This class is the case of a single rank, where most calls do nothing. `Ranks` overrides it for several.
+    """
 
     rank = 0
     size = 1
@@ -47,20 +50,23 @@ class World:
         return Streams(self.device)
 
     def shards(self, rows: int) -> list[slice]:
-        """Every rank's run of the sequence."""
+        """For each rank, its consecutive part of a sequence of `rows`."""
         return split(rows, self.size)
 
     def shard(self, rows: int) -> slice:
-        """This rank's run of the sequence."""
+        """This rank's part of a sequence of `rows`."""
         return self.shards(rows)[self.rank]
 
     def counts(self, rows: int) -> list[int]:
-        """The length of every rank's run."""
+        """For each rank, the length of its part."""
         return [shard.stop - shard.start for shard in self.shards(rows)]
 
     @contextmanager
     def job(self) -> Iterator[None]:
-        """All ranks leave alike: an H3Error on one is raised by the others at their next `agree`."""
+        """A block that fails on all ranks or on none.
+
+        If one rank raises an H3Error in it, the others raise that error at their next `agree`, or at the block's end.
+        """
         yield
 
     def agree(self) -> None:
@@ -72,7 +78,10 @@ class World:
 
     @contextmanager
     def collectives(self) -> Iterator[None]:
-        """`agree`, then a block that may use the collectives below. To raise in it strands the other ranks."""
+        """`agree`, then a block in which `all_to_all`, `gather` and `sum` may be called.
+
+        With several ranks, an exception in it becomes a RankError, since the others may be left waiting for this one.
+        """
         yield
 
     @contextmanager
@@ -85,7 +94,10 @@ class World:
             self.agree()
 
     def all_to_all(self, received: Tensor, sent: Tensor, receive_counts: list[int], send_counts: list[int]) -> None:
-        """Runs of the first axis, in rank order. On a GPU this is queued on the current stream."""
+        """Send the next `send_counts[r]` rows of `sent` to each rank r, and receive `receive_counts[r]` from it.
+
+        On a GPU this is queued on the current stream.
+        """
         received.copy_(sent)
 
     def gather(self, rows: Tensor, counts: list[int]) -> Tensor:

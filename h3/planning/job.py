@@ -24,7 +24,7 @@ class Job:
     seed: int
     needs: Needs
     machine: Machine
-    fit: Placement | DoesNotFit  # this rank's own
+    fit: Placement | DoesNotFit  # where the weights go on this rank, or why they do not fit
     warnings: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -82,7 +82,7 @@ class Job:
         return f"{self.request.task}, {size}, {self.steps} steps{sampler}, seed {self.seed}"
 
     def within_film(self, start: int) -> "Job":
-        """As a window of a longer film, from its frame `start` on."""
+        """This job as one window of a longer film, which begins at the film's frame `start`."""
         return replace(self, inputs=replace(self.inputs, start=start))
 
     def warning(self, *warnings: str) -> "Job":

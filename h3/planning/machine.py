@@ -26,7 +26,7 @@ class Machine:
 
     @classmethod
     def detect(cls, device: str | None = None, *, gpus: int = 1, idle: bool = False) -> "Machine":
-        """The device that a run would take, and what is free now; or, if `idle`, would be with nothing else running."""
+        """Describe the device that a run would use, with the memory free now or, if `idle`, all of its memory."""
         if not (named := re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", device or "cuda")):
             raise InputError(f"The device must be cpu, cuda or cuda:N, not {device!r}.")
         host, index = _host_limit() if idle else host_available(own=False), int(named[1] or 0)
@@ -50,7 +50,7 @@ class Machine:
 
 
 def host_available(*, own: bool) -> int:
-    """With `own`, what this process holds beside the page cache counts as available."""
+    """Free host memory in bytes, within any container's limit. With `own`, plus what this process holds itself."""
     available = psutil.virtual_memory().available
     if (limit := _cgroup_number("memory.max")) and (stat := _CGROUP / "memory.stat").exists():
         used = dict(line.split() for line in stat.read_text().splitlines())
@@ -65,7 +65,7 @@ def _host_limit() -> int:
 
 
 def _cgroup_number(name: str) -> int | None:
-    """A container sees the whole host's memory, and is killed at its own limit."""
+    """A limit from the cgroup, or None. psutil reports the whole host's memory, but a container dies at its own."""
     try:
         return int((_CGROUP / name).read_text())
     except (OSError, ValueError):

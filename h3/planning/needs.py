@@ -1,6 +1,6 @@
-"""The memory and the arithmetic that each stage of a job needs, in bytes and FLOPs on one GPU.
+"""Estimates of the memory and the arithmetic that each stage of a job needs on one GPU, in bytes and FLOPs.
 
-The terms follow the tensors that are alive together at each stage's peak.
+A memory estimate adds up the tensors that are alive together at the stage's peak.
 """
 
 import math
@@ -22,13 +22,13 @@ _AUDIO_WEIGHTS = 850 << 20  # at the released size, with the products that weigh
 
 @dataclass(frozen=True)
 class Weights:
-    """What the DiT's blocks take."""
+    """The sizes of the DiT's blocks, in bytes."""
 
-    stored: tuple[int, ...]  # each in its file
-    resting: tuple[int, ...]  # each on the device or in pinned memory
-    packed: bool = False  # they rest quantised, and are unpacked at each use
-    lora: int = 0  # the most that LoRAs add to one
-    rank: int = 0  # the widest stack of LoRAs on one product
+    stored: tuple[int, ...]  # of each block, in its file
+    resting: tuple[int, ...]  # of each block once it is loaded, on the device or in pinned memory
+    packed: bool = False  # they stay quantised once loaded, and are unpacked at each use
+    lora: int = 0  # the most bytes that LoRAs add to one block
+    rank: int = 0  # the largest total rank of the LoRAs on one linear layer
     packed_vae: bool = False
 
 
@@ -39,7 +39,7 @@ class Needs:
     geometry: Geometry
     weights: Weights
     settings: Settings
-    item: int  # bytes in one activation
+    item: int  # bytes in one element of an activation: 2 or 4
     canvas: Size
     frames: int
     text_rows: int
@@ -54,18 +54,23 @@ class Needs:
         return self.text_rows + self.given_rows + 2 * self.geometry.audio_latents(self.frames) + video
 
     def blocks(self, count: int) -> int:
-        """The first `count`, on the device."""
+        """Bytes that the first `count` blocks take on the device, with their LoRAs."""
         return sum(self.weights.resting[:count]) + count * self.weights.lora
 
     def denoise(self, chunks: int, streamed: bool) -> int:
-        """Beside the resident blocks."""
+        """Peak bytes of sampling, not counting the blocks that stay on the device.
+
+        Attention and the MLP run in `chunks` pieces. If `streamed`, the other blocks pass through the device.
+        """
         config, settings, item, weights = self.config, self.settings, self.item, self.weights
         hidden, inner, wide = config.hidden_size, config.num_attention_heads * config.attention_head_dim, config.ffn_dim
-        rows, taken = math.ceil(self.rows / self.gpus), 1 if settings.fp8 else item  # what a product takes
+        # `rows` are this rank's. `taken` is the bytes in one element of a linear layer's input.
+        rows, taken = math.ceil(self.rows / self.gpus), 1 if settings.fp8 else item
         share = math.ceil(config.num_attention_heads / chunks) / config.num_attention_heads
 
-        # The projection, Q, K and V after RoPE, and the output. Ulysses adds its outgoing and incoming buffers.
-        # Its CUDA graphs, which it uses for short work only, hold more.
+        # `attention`, `out`, `mlp` and `ends` are bytes for each row, at four points of a forward. Attention holds 7
+        # tensors of width `inner`: Q, K and V before RoPE and after it, and the output. Several ranks add send and
+        # receive buffers, and more if they replay CUDA graphs, which they do for short sequences only.
         graphs = settings.parallel.graphs and self.rows * config.num_attention_heads <= 800_000 * self.gpus
         copies = 7 if self.gpus == 1 else 16 if graphs else 12
         attention = share * inner * (copies * item + (2 if settings.attention.bits == 8 else 0))
@@ -84,7 +89,8 @@ class Needs:
             rows * (hidden * (item + taken) + 2 * wide * item / chunks) + matrix,
             rows * hidden * item + 2 * matrix + (_UNPACKING if weights.packed else 0),
         )
-        stream = hidden * item * (4 if settings.cache else 1) + 8 * config.attention_head_dim  # and RoPE's tables
+        # the hidden state, and RoPE's tables
+        stream = hidden * item * (4 if settings.cache else 1) + 8 * config.attention_head_dim
         latents = 16 * self.rows * config.in_channels * math.prod(config.patch_size)
         fixed = min(rows, self.text_rows + self.given_rows) * hidden * item
         slots = SLOTS * (max(*weights.stored, *weights.resting) + weights.lora) if streamed else 0
@@ -94,6 +100,7 @@ class Needs:
         return int(max(sampling, refiner) + self.scaled(_WORKSPACES))
 
     def encode(self) -> int:
+        """Peak bytes of encoding the prompt, a layer at a time, or the given media, whichever is more."""
         text = self.parts["text_encoder"].get("text_config", {})
         hidden, wide = text.get("hidden_size", 5120), text.get("intermediate_size", 25_600)
         layer = 3 * wide * hidden + 3.6 * hidden**2
@@ -129,31 +136,30 @@ class Needs:
         return int(_AUDIO_WEIGHTS * (self.parts["audio_vae"].get("decoder_dim", 1024) / 1024) ** 2)
 
     def decode(self, tiles_at_once: int) -> int:
-        """With the video decoder's weights. The sound comes first, and its VAE has left by then."""
+        """Peak bytes of decoding, with the weights. Sound is decoded first, and its VAE is freed before the picture."""
         scale, (width, height) = self.geometry.latent_scale, (self.canvas.width, self.canvas.height)
         tiles = math.prod(max(0, math.ceil((side - TILE) / TILE_STEP)) + 1 for side in (width, height))
         tile, frames = min(width, TILE) * min(height, TILE), 28  # of one chunk
         working = min(tiles, tiles_at_once) * 7 * tile / scale**2 * self._decoder_width * (8 + 23 * self.item)
-        done = (
-            3 * frames * (tiles * tile * self.item + 1.2 * 4 * width * height)
-        )  # this chunk's tiles, and the last chunk
+        # This chunk's decoded tiles, and the frames of the chunk before it.
+        done = 3 * frames * (tiles * tile * self.item + 1.2 * 4 * width * height)
         picture = self.video_decoder + done + max(working, 3 * frames * 4 * width * height)
         unpacking = 16 * self._decoder_width**2 * self.item + _UNPACKING if self.weights.packed_vae else 0
         return int(max(picture + unpacking, self._sound) + self.scaled(_WORKSPACES))
 
     def host(self) -> int:
-        """For one rank, without the interpreter, its libraries or pinned blocks."""
+        """Bytes of host memory for one rank's AdaLN tables and frames. Python and pinned blocks are not counted."""
         tables = self.settings.steps * self.config.num_layers * 6 * self.slots * self.config.hidden_size * self.item
         pixels = self.frames * self.canvas.width * self.canvas.height + sum(map(math.prod, self.media))
         return 2 * (1 << (tables - 1).bit_length()) + 2 * 3 * pixels
 
     def block_flops(self, rows: int) -> tuple[int, int]:
-        """In one block's linear layers, and in its dense attention."""
+        """The FLOPs of one block's linear layers, and of its dense attention."""
         config, inner = self.config, self.config.num_attention_heads * self.config.attention_head_dim
         return 2 * rows * config.hidden_size * (4 * inner + 3 * config.ffn_dim), 4 * rows**2 * inner
 
     def sampling_flops(self) -> float:
-        """For all steps on one GPU, with 8-bit and sparse work counted at what it costs beside bf16's."""
+        """One GPU's FLOPs for all steps. 8-bit and sparse work count as the bf16 FLOPs that would take as long."""
         config, attention, steps = self.config, self.settings.attention, self.settings.steps
         linear_flops, dense_flops = self.block_flops(self.rows)
         linear = linear_flops / (1.7 if self.settings.fp8 else 1)
@@ -173,5 +179,5 @@ class Needs:
         return self.audio_vae + samples * self.parts["audio_vae"].get("encoder_dim", 64) * 4 * 4
 
     def scaled(self, nbytes: int) -> int:
-        """A cost that is known at the released size."""
+        """`nbytes`, which holds for the released model, scaled by the square of this model's width."""
         return int(nbytes * (self.config.hidden_size / DitConfig.hidden_size) ** 2)

@@ -12,7 +12,7 @@ from h3.planning.machine import Machine
 from h3.planning.needs import Needs
 
 GIB = 1 << 30
-CONTEXT = 3 * GIB // 4  # CUDA's own, with the kernels of the libraries that we use
+CONTEXT = 3 * GIB // 4  # GPU memory that CUDA itself takes, with the kernels of the libraries that we use
 
 Stage = Literal["encode", "denoise", "decode"]
 
@@ -20,10 +20,12 @@ Stage = Literal["encode", "denoise", "decode"]
 _INTERPRETER = 3 * GIB // 4  # with torch and the other libraries
 _CUDA_LIBRARIES = 5 * GIB // 4
 _BUFFERS = 3 * GIB  # weights on their way to the card, and the MP4 encoder's frames, at the released size
-_SLACK = 1.15  # gaps between working tensors
-_PINNED_SHARE = 0.6  # of the host's free memory, unless a budget is given: pinned pages are lost to everything else
-_CHUNKS = (1, 2, 4, 8, 14, 28, 56)
-_TILES = (14, 7, 4, 2, 1)
+_SLACK = 1.15  # working memory is multiplied by this, for the gaps that the allocator leaves between tensors
+# The most of the host's free memory that a job plans to use when it pins blocks, unless a budget is given. Pinned pages
+# cannot be swapped out or used by anything else.
+_PINNED_SHARE = 0.6
+_CHUNKS = (1, 2, 4, 8, 14, 28, 56)  # pieces to run attention and the MLP in; the first that fits is used
+_TILES = (14, 7, 4, 2, 1)  # tiles to decode at once; likewise
 
 
 class DoesNotFit(InputError):
@@ -34,8 +36,8 @@ class DoesNotFit(InputError):
 class Room:
     """What may be on the device during one stage."""
 
-    together: bool  # everything that is there may stay
-    blocks: int  # of the DiT
+    together: bool  # the DiT and both VAEs fit at once, so nothing has to be freed
+    blocks: int  # how many of the DiT's blocks may stay
     tiles: int  # decoded at once
     budget: int | None
 
@@ -78,7 +80,7 @@ class Placement:
 
 
 def place(needs: Needs, machine: Machine) -> Placement:
-    """The least chunking that fits, then as many resident blocks as fit, then as many pinned ones."""
+    """Choose the fewest chunks that fit, then keep as many blocks on the GPU as fit, then pin as many as fit."""
     budget, context = _budget(needs, machine)
     room = budget - context if budget else math.inf
     if machine.cpu:  # the device's tensors lie in the host's memory too
@@ -146,9 +148,10 @@ def _host_most(needs: Needs, machine: Machine) -> float:
 
 
 def _host_room(needs: Needs, machine: Machine, own: int, wanted: float) -> float:
-    """What each rank has left beside its process and `own` bytes. Refuses the job if that is less than `wanted`."""
+    """Host bytes left to each rank after `own`. Raises DoesNotFit if that is less than `wanted`."""
     ranks, most, process = machine.on_host or machine.gpus, _host_most(needs, machine), _process(needs, machine)
-    # Without a budget, only what is the job's own can refuse it: the process is there already, and can be swapped.
+    # Python and its libraries count only against a budget that the user set. Otherwise they are no reason to refuse a
+    # job: they are loaded already, and can be swapped out.
     room = most / ranks - own - (process if needs.settings.memory.max_host else 0)
     if room < wanted:
         raise DoesNotFit(
@@ -159,7 +162,10 @@ def _host_room(needs: Needs, machine: Machine, own: int, wanted: float) -> float
 
 
 def _pin(needs: Needs, machine: Machine, resident: int, tensors: int) -> tuple[int, int]:
-    """How many blocks each rank pins, and the memory of all ranks on this host. A CPU's `tensors` count there."""
+    """How many blocks each rank pins, and the host bytes that all ranks then use.
+
+    `tensors` is the device's peak if the device is the CPU, and otherwise 0.
+    """
     limit, weights, ranks = needs.settings.memory.max_host, needs.weights, machine.on_host or machine.gpus
     away, most = weights.resting[resident:], _host_most(needs, machine)
     own = needs.host() + len(away) * weights.lora
@@ -172,7 +178,7 @@ def _pin(needs: Needs, machine: Machine, resident: int, tensors: int) -> tuple[i
 
 
 def _chunkings(needs: Needs) -> Iterable[int]:
-    """Several ranks share out the heads among themselves."""
+    """The numbers of chunks to try. Several ranks split the heads among themselves, and do not chunk as well."""
     return _CHUNKS if needs.gpus == 1 else (1,)
 
 
@@ -181,6 +187,7 @@ def _decoding(needs: Needs, tiles: int) -> float:
 
 
 def _stage_minima(needs: Needs) -> dict[str, float]:
+    """The fewest bytes of device memory in which each stage can run."""
     sampling = min(_SLACK * needs.denoise(count, True) for count in _chunkings(needs))
     return {
         "reading the prompt and its media": _SLACK * needs.encode(),

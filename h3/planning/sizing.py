@@ -15,12 +15,12 @@ from h3.planning.machine import Machine
 from h3.planning.needs import Needs, Weights
 from h3.planning.recipe import Recipe
 
-_EXPANDED_ROWS = 2000  # a structured prompt, which is written only after the plan is made
-_TURBO_RANK = 128
+_EXPANDED_ROWS = 2000  # allowed for an expanded prompt, whose length is not known until after planning
+_TURBO_RANK = 128  # assumed for a turbo LoRA that has not been downloaded yet
 
 
 def measure(recipe: Recipe, inputs: Inputs, configs: ModelConfigs, machine: Machine) -> Needs:
-    """The recipe's `fp8` is no longer "auto"."""
+    """The job's sizes. The caller has already turned an `fp8` of "auto" into True or False."""
     item = machine.activation_bytes(recipe.settings)
     rows = describe(recipe.request, inputs, configs.geometry)["rows_by_part"]
     return Needs(

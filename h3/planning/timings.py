@@ -22,7 +22,7 @@ def timings_path() -> Path:
 
 
 def remember(card: str, needs: Needs, placement: Placement, seconds: Mapping[str, float]) -> None:
-    """A job with a step cache says nothing of the card's pace, as it skipped an unknown share of the work."""
+    """Store a job's speed, from each stage's `seconds`. Not with a step cache, which skips an unknown share."""
     if needs.settings.cache or not (seconds.get("denoise") and seconds.get("decode")):
         return
     cards = _read()

@@ -1,4 +1,4 @@
-"""What torch's allocator has to do with a budget. Its settings are the whole process's."""
+"""Make torch's CUDA allocator keep to a memory budget. Its settings apply to the whole process."""
 
 import os
 import warnings
@@ -12,7 +12,7 @@ from h3.planning.placement import CONTEXT, Room
 
 
 def this_machine(device: torch.device, world: World) -> Machine:
-    """What this process holds on the card counts as free, so that a second job gets the plan of the first."""
+    """The machine to plan for. Memory that this process holds counts as free, so a repeated job gets the same plan."""
     here = Machine(host_bytes=host_available(own=True), cpu=True, gpus=world.size, on_host=world.on_host)
     if device.type != "cuda":
         return here
@@ -35,7 +35,8 @@ class Allocator:
         elif self._capped:
             torch.cuda.set_per_process_memory_fraction(1.0, self._device)
         self._capped = enforce
-        # Fixed segments strand much of a full card between activations of different sizes. The user's choice stands.
+        # On a nearly full card, the allocator's fixed-size segments waste much memory between tensors of different
+        # sizes, so let them grow. Not if the user has configured the allocator.
         if not room.together and gpus == 1 and not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & {*os.environ}:
             with warnings.catch_warnings(action="ignore"):  # its name changes between versions of torch
                 torch.cuda.memory._set_allocator_settings("expandable_segments:True")

@@ -30,7 +30,7 @@ class Encoded:
 
 @dataclass(frozen=True, eq=False)
 class Conditioning:
-    """On the CPU, and the same for every seed."""
+    """The encoded prompt and media. It is on the CPU, and does not depend on the seed."""
 
     text: Tensor  # (text rows, text_dim)
     text_kinds: Tensor  # int64 (text rows,)
@@ -44,9 +44,10 @@ class Conditioning:
 
 
 class Conditioner:
-    """Remembers the last job: a new seed reuses everything, and a new prompt reuses the encoded media.
+    """Encodes prompts and media, and caches the last job's: a new seed reuses both, and a new prompt the media.
 
-    Nothing is encoded twice. The first rank takes the prompt, and the media are dealt out from the last rank back.
+    Ranks share the work and send each other the results. Rank 0 encodes the prompt, so the media are assigned from the
+    last rank backwards.
     """
 
     def __init__(self, models: Models, world: World | None = None) -> None:
@@ -104,7 +105,7 @@ class Conditioner:
 
 
 def content_digest(item: Item) -> bytes:
-    """By content, because a file can change under its name."""
+    """A cache key made from an item's content, because a file can change and keep its name."""
     digest = hashlib.sha256(item.role.encode())
     for array in (item.frames, item.samples, *(vars(item.latents).values() if item.latents else ())):
         if array is not None:

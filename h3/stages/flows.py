@@ -1,4 +1,4 @@
-"""The picture and the sound, each on its way from noise to a clip."""
+"""The state of one stream, the picture or the sound, while it is sampled."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,14 +16,18 @@ from h3.stages.held import Held, row_shares
 @dataclass(eq=False)
 class Flow:
     name: Literal["picture", "sound"]
-    sigmas: tuple[float, ...]
-    x: Tensor  # float32 on the device: (channels, t, h, w) or (2, latents, channels)
+    sigmas: tuple[float, ...]  # the noise level before each step, and a final 0
+    x: Tensor  # the noisy latents, float32 on the device: (channels, t, h, w) or (2, latents, channels)
     generator: torch.Generator  # on the CPU, so that a seed means the same on every device and rank
     held: Held | None = None
-    estimates: tuple[Tensor, ...] = ()  # of the last two steps, the latest first
+    estimates: tuple[Tensor, ...] = ()  # the clean latents as predicted at the last two steps, the latest first
 
     def start_from(self, source: Tensor, mask: Tensor, sigma: float | None, patch: Grid | None = None) -> None:
-        """Mix `source` into the noise, to the level `sigma`; with None, take it as it is. `patch` is the picture's."""
+        """Start from the latents `source`, mixed with the noise in `x` to the level `sigma`, or unmixed if None.
+
+        `mask` is (t, h, w) or (2, latents): 1 makes a cell again, and 0 holds it. `patch`, the cells in one DiT row, is
+        given for the picture only.
+        """
         noise, source = self.x, source.to(self.x)
         self.x = source.clone() if sigma is None else (1 - sigma) * source + sigma * noise
         if (mask == 1).all():
@@ -61,7 +65,7 @@ class Flow:
         self.estimates = (estimate, *self.estimates[:1])
 
     def move_to(self, x: Tensor, giver: str = "on_step") -> None:
-        """Wholly held rows stay the source, whatever `x` has there."""
+        """Set the latents to `x`, except in wholly held rows. `giver` names where `x` came from, for errors."""
         if not isinstance(x, Tensor) or x.shape != self.x.shape:
             got = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
             raise InputError(f"{giver} gave {got} for the {self.name}, whose latents are {tuple(self.x.shape)}.")

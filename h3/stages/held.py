@@ -9,17 +9,22 @@ from torch.nn.functional import max_pool3d
 from h3.core.layout import Grid
 from h3.errors import InputError
 
-_FINE, _COARSE = 256, 8  # a row's share is rounded up to 1/256, or to 1/8 if that leaves too many distinct ones
+# Shares are rounded up to multiples of 1/256, or of 1/8 if that would leave more than 9 distinct values.
+_FINE, _COARSE = 256, 8
 
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """A row with share m runs at noise level m * sigma. All but `rows` broadcast to the stream's latents."""
+    """What a mask holds of one stream.
 
-    source: Tensor
+    A row's share, from 0 to 1, is how much of it is made again: a row with share m is sampled at the noise level m *
+    sigma. Every tensor but `rows` broadcasts to the stream's latents.
+    """
+
+    source: Tensor  # the clean latents that are being held
     anchor: Tensor  # the source as the model is shown it: a picture with a trace of noise, like a keyframe
-    mask: Tensor  # each cell's own share: 1 is made again, and 0 is the source
-    share: Tensor  # the same for all the cells of a row, because the model gives a row one time
+    mask: Tensor  # each cell's own value: 1 is made again, and 0 stays the source
+    share: Tensor  # the largest `mask` in the cell's row, because the model gives a whole row one noise level
     rows: Tensor  # (rows,): the shares in the DiT's order, on the CPU
 
     def shown(self, x: Tensor) -> Tensor:
@@ -45,7 +50,10 @@ def checked_mask(mask: Tensor | float, shape: tuple[int, ...], name: str) -> Ten
 
 
 def row_shares(mask: Tensor, patch: Grid | None = None) -> Tensor:
-    """The most of the mask in each row. Each distinct share costs a set of AdaLN values, so they are kept few."""
+    """Each row's share: the largest mask value among its cells, rounded up.
+
+    Each distinct share needs its own AdaLN values at every step, so the rounding keeps them few.
+    """
     most = max_pool3d(mask[None], patch)[0] if patch else mask
     fine = (most * _FINE).ceil() / _FINE
     return fine if len(fine.unique()) <= _COARSE + 1 else (most * _COARSE).ceil() / _COARSE

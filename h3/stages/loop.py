@@ -9,9 +9,8 @@ from h3.parallel.world import World
 from h3.sampling import OnEstimate, OnStep, Sampler, Snapshot
 from h3.stages.flows import Flow
 
-Velocities = Callable[
-    [Tensor, Tensor, int], tuple[Tensor, Tensor]
-]  # of picture and sound, from their latents at a step
+# The model: from the picture's latents, the sound's latents and the step's number to the velocity of each.
+Velocities = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
 
 
 def denoise(
@@ -27,7 +26,11 @@ def denoise(
     on_step: OnStep | None = None,
     follow_first_rank: bool = False,
 ) -> None:
-    """Take both flows through `steps`. `follow_first_rank` is for a user's code, which may differ between ranks."""
+    """Take the picture and the sound through `steps`, in place.
+
+    With `follow_first_rank`, every rank takes rank 0's latents after each step. That is needed with a user's own
+    sampler or `on_step`, which may give each rank a different result.
+    """
     with monitor.stage("denoise", len(steps)) as advance:
         for step in steps:
             with world.collectives():

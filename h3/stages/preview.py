@@ -23,7 +23,9 @@ _DETAIL = 4  # pixels along a side of one cell
 _PATTERNS = 4
 _BOXES = 8  # in a pattern
 _PATTERN_SIDE = 256  # one tile of the VAE
-_RIDGE = 1e-3  # of a channel's mean variance; channels that the patterns hardly move must not be trusted
+# Ridge regression's penalty, as a share of the channels' mean variance. It keeps the fit from leaning on channels that
+# hardly vary in the test patterns.
+_RIDGE = 1e-3
 _MOST_FRAMES = 40
 _LONGEST_SIDE = 224
 

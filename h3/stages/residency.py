@@ -52,7 +52,7 @@ class Models:
 
     @cached_property
     def video_vae(self) -> VideoVae:
-        # The decoder's activations fit float16, whose three extra bits show in the picture.
+        # The decoder's activations fit float16, and its three more bits than bfloat16 give a visibly better picture.
         half = self.dtype == torch.bfloat16 and self.device.type == "cuda"
         return VideoVae(self.configs.part("vae"), self.kernels, self.device, torch.float16 if half else torch.float32)
 
@@ -61,7 +61,7 @@ class Models:
         return AudioVae(self.configs.part("audio_vae"), self.device)
 
     def check(self, settings: Settings) -> None:
-        """Refuse settings that these models would silently not follow."""
+        """Refuse a change to a setting that was fixed when the models were made, since it would have no effect."""
         for name in ("dtype", "kernels", "files"):
             if getattr(settings, name) != getattr(self._built_with, name):
                 raise InputError(f"The setting `{name}` cannot change between the jobs of one pipeline.")
@@ -99,7 +99,7 @@ class Models:
         self.tensors |= open_files(self.configs, wanted, monitor)
 
     def dit(self, job: Job, loader: Loader, monitor: Monitor) -> Dit:
-        """Other LoRAs or another split reuse whatever blocks are in place."""
+        """The DiT, loaded and placed for `job`. Blocks in the right place are kept, even if the LoRAs change."""
         split, fp8 = job.placement.split, bool(job.settings.fp8)
         if self._dit:
             self._dit[1].arrange(loader, split, monitor)
@@ -109,7 +109,7 @@ class Models:
         return self._dit[1]
 
     def resident_bytes(self) -> tuple[int, ...]:
-        """Of each DiT block that is on the device."""
+        """The size of each DiT block that is on the device."""
         return self._dit[1].blocks.resident_bytes() if self._dit else ()
 
     def make_room(self, stage: Stage, room: Room, *, enforce: bool, gpus: int) -> None:
@@ -137,6 +137,7 @@ class Models:
         self.release_dit()
 
     def _time_table(self, part: Part) -> tuple[int, ...] | None:
-        if part not in self.tensors:  # once open, a part is the same file whatever else turns up in its folder
+        """The shape of the table that a pruned DiT has in place of its time embedder, or None if it is not pruned."""
+        if part not in self.tensors:  # an open part keeps its file, even if others appear in its folder later
             self._time_tables[part] = locate(self.configs, part).time_table
         return self._time_tables[part]

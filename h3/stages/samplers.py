@@ -1,4 +1,4 @@
-"""The samplers. Each takes one stream one step, on that stream's own sigmas."""
+"""The samplers. Each moves the picture or the sound from one noise level of its schedule to the next."""
 
 import math
 
@@ -7,7 +7,8 @@ from torch import Tensor
 
 from h3.sampling import Sampler, Step
 
-ER_SDE_START = 0.9999  # of the even grid. At 1 there is no signal, and er_sde's noise-to-signal ratio is infinite
+# er_sde's highest noise level, before the shift. At 1 its noise-to-signal ratio would be infinite.
+ER_SDE_START = 0.9999
 _POINTS = 200  # in er_sde's two integrals
 
 
@@ -16,7 +17,7 @@ def euler(step: Step) -> Tensor:
 
 
 def res_multistep(step: Step) -> Tensor:
-    """Exact for an estimate that changes evenly with log sigma."""
+    """Euler with a second-order correction, exact if the estimate of the clean clip is linear in log sigma."""
     if not step.earlier or not step.next_sigma:
         return euler(step)
     ratio, now, before = _log_steps(step)
@@ -24,7 +25,7 @@ def res_multistep(step: Step) -> Tensor:
 
 
 def dpmpp_2m(step: Step) -> Tensor:
-    """Euler, towards the estimate as it should be half a step on."""
+    """Euler, with the estimate of the clean clip extrapolated half a step ahead in log sigma."""
     if not step.earlier or not step.next_sigma:
         return euler(step)
     ratio, now, before = _log_steps(step)
@@ -32,7 +33,7 @@ def dpmpp_2m(step: Step) -> Tensor:
 
 
 def euler_ancestral(step: Step) -> Tensor:
-    """Go past the next sigma, then come back to it with new noise."""
+    """Take an Euler step to below the next noise level, then add new noise to come back up to it."""
     if not step.next_sigma:
         return step.estimate
     past = step.next_sigma**2 / step.sigma
@@ -51,7 +52,7 @@ def er_sde(step: Step) -> Tensor:
     kept, span = float(_noise_scale(then) / _noise_scale(now)), then - now
     x = kept / (1 - step.sigma) * step.x + (1 - kept) * step.estimate
 
-    # The estimate's slope and bend, from the steps before, each weighted by an integral over this step.
+    # Add the estimate's first and second derivatives, from earlier steps, each times an integral over this step.
     points = np.linspace(then, now, _POINTS, endpoint=False)
     weights = -span / _POINTS * _noise_scale(then) / _noise_scale(points)
     slopes = [(estimates[n] - estimates[n + 1]) / (ratios[n] - ratios[n + 1]) for n in range(len(step.earlier))]

@@ -53,7 +53,7 @@ class Stages:
     on_estimate: OnEstimate | None = field(default=None, kw_only=True)
 
     def check(self, request: Request) -> Job:
-        """This rank's own plan, with no word to the others."""
+        """Plan a request on this rank alone, with no message to the others. Raises if it cannot run here."""
         models, settings = self.models, self.settings
         models.check(settings)
         head_dim = models.configs.dit("transformer").attention_head_dim
@@ -64,6 +64,7 @@ class Stages:
         return job
 
     def plan(self, request: Request) -> Job:
+        """`check`, then make sure that all ranks have the same job, and give them all rank 0's seed."""
         job = self.check(request)
         # Ranks that differ in any of these would wait for one another in different collectives.
         outline = (
@@ -146,7 +147,10 @@ class Stages:
         picture: Picture | None = None,
         room: Room | None = None,
     ) -> Clip:
-        """With `keep`, a failure leaves the latents on disk. `room` is the job's, if its plan covers these latents."""
+        """Decode latents to a clip. With `keep`, a failure leaves the latents on disk.
+
+        `room` is what the job's plan allows for decoding. Without it, that is worked out here.
+        """
         self.check_latents(latents)
         size, frames = latents.record.sampled.size, latents.record.sampled.frames
 
@@ -155,7 +159,8 @@ class Stages:
             alone.open_vaes("decode", size, frames)
             runs = alone.decode_video(video)
             while True:
-                with torch.no_grad(), alone.on_device():  # neither may reach the caller's code between two runs
+                # Entered anew for each run of frames, so that neither is in force in the caller's code at a yield.
+                with torch.no_grad(), alone.on_device():
                     if (run := next(runs, None)) is None:
                         return
                 yield run
@@ -166,7 +171,7 @@ class Stages:
             return decode_clip(self.models, latents, picture, later, output, self.world, self.monitor)
 
     def decode_video(self, video: Tensor) -> Runs:
-        """After `open_vaes`."""
+        """The frames of video latents, a few at a time. Call `open_vaes` first."""
         return self.models.video_vae.decode(video, self.models.tensors["vae"], self.world)
 
     def encode(self, runs: Runs, size: Size, frames: int, samples: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -188,7 +193,10 @@ class Stages:
             raise InputError(f"These latents were made with {latents.record.model}, and do not fit {configs.name}.")
 
     def room_for_vaes(self, stage: Stage, size: Size, frames: int) -> Room:
-        """Raises DoesNotFit. A film passes through a few chunks at a time, so it needs what the longest clip does."""
+        """What may stay on the device while the VAEs run. Raises DoesNotFit.
+
+        A long film passes through a few chunks at a time, so it needs no more memory than the longest single clip.
+        """
         assert stage != "denoise"
         models, machine = self.models, this_machine(self.models.device, self.world)
         frames = min(frames, models.configs.geometry.frames(MAX_SECONDS))
@@ -206,7 +214,7 @@ class Stages:
         self.models.make_room(stage, room, enforce=settings.memory.max_gpu is not None, gpus=self.world.size)
 
     def on_device(self) -> AbstractContextManager[object]:
-        """Triton launches on the current device, whichever holds the tensors."""
+        """Make the models' GPU the current one. Triton launches there, wherever its tensors are."""
         device = self.models.device
         return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 

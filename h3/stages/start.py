@@ -59,13 +59,13 @@ class Start:
 
     @property
     def soft_slots(self) -> int:
-        """The sets of AdaLN values that partly held rows add."""
+        """How many more slots the AdaLN tables need: one for each distinct share of a partly held row."""
         rows = row_shares(self.video_mask, self.job.geometry.patch), row_shares(self.audio_mask)
         return sum(len(soft_levels(shares)) for shares in rows)
 
     @property
     def edits(self) -> list[dict[str, Any]]:
-        """For the record: the request alone does not make such a clip."""
+        """The history for the clip's record, if it starts from a source: its request alone would not remake it."""
         if self.state is None:
             return []
         sigmas = self.schedule.video[self.first_step], self.schedule.audio[self.first_step]
@@ -74,14 +74,14 @@ class Start:
 
     @property
     def own_sound(self) -> OwnSound | None:
-        """The request's track, or that of a source whose sound is wholly held."""
+        """Original sound to put in the MP4: the request's track, or the source's own if all its sound is held."""
         if (track := self.job.inputs.track) and track.original:
             return OwnSound.until(track.original, self.job.inputs.seconds)
         source = self.state.source if self.state and not self.audio_mask.any() else None
         return source.own_sound if source and not source.record.canvas else None
 
     def draw(self, conditioning: Conditioning, device: torch.device) -> tuple[list[Tensor], Flow, Flow]:
-        """The given pictures' rows, the picture and the sound.
+        """Draw the seed's noise. Returns the given pictures' rows, slightly noised, and the two starting flows.
 
         Noise is drawn on the CPU in diffusers' order and shapes, so a seed means the same everywhere.
         """

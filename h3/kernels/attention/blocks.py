@@ -25,9 +25,11 @@ class Kept:
 
     query_block: int  # rows
     counts: Tensor  # int32 (heads, query blocks), at least 1
-    indices: Tensor  # int16 (heads, query blocks, width), ascending; unset past the count, and where all are kept
+    # int16 (heads, query blocks, width): the kept blocks, ascending. Entries past the count are undefined, and so are
+    # all those of a query block that keeps every key block.
+    indices: Tensor
     mask: Tensor  # bool (heads, query blocks, key blocks): the same choice
-    ready: Event | None = None  # if they are chosen on another stream
+    ready: Event | None = None  # fires when the tensors above are written, if that happens on another stream
 
     def wait(self) -> None:
         if self.ready is not None:

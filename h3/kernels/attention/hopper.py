@@ -22,10 +22,12 @@ class Variant:
     bits: int
     consumers: int  # warpgroups of 64 query rows
     tile_blocks: int  # key blocks in a tile
-    slots: int  # tiles in the ring, at least 4
-    split: int  # a thread's weights that are computed under the last tile's P V; a consumer's turn ends with them
-    turn_from_scores: int = 0  # 1 if the turn starts with Q K, 0 if with the weights
-    cluster: int = 1  # CTAs that share each copy, which must then be dense
+    slots: int  # tiles of K or V that the ring buffer in shared memory holds, at least 4
+    # With two consumers, they take turns at the softmax. `split` is how many of a thread's softmax weights are computed
+    # while the previous tile's product with V is still running; the turn ends after those.
+    split: int
+    turn_from_scores: int = 0  # 1 if a turn starts with the product Q K, 0 if with the softmax weights
+    cluster: int = 1  # thread blocks that share each copy of K and V; above 1 only for dense attention
 
     @property
     def shared_bytes(self) -> int:
@@ -63,7 +65,7 @@ def _kernel(variant: Variant, device: torch.device) -> nvrtc.Kernel:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
-    """An `Attend` for bf16 with a head size of 128."""
+    """An `AttendKernel` for bf16 with a head size of 128."""
     rows, heads, _ = q.shape
     variant = VARIANTS[bits, kept.query_block if kept else None]
     out = torch.empty_like(q)

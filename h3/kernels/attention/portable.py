@@ -10,7 +10,7 @@ from h3.kernels.attention.quantise import quantise, row_offsets, to_int8
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
-    """An `Attend` for a head size of 32, 64 or 128."""
+    """An `AttendKernel` for a head size of 32, 64 or 128."""
     rows, heads, dim = q.shape
     out = torch.empty_like(q)
     k, v, k_scales, channels = quantise(k, v) if bits == 8 else (k, v, None, None)
@@ -114,7 +114,7 @@ def _attend(
     for position in range(count - 1):
         block = position if counts is None else _listed(indices, position, sparse)
         top, total, result = _add_block(queries, scale, k, v, k_scales, block, rows, top, total, result, DIM, False)
-    last = count - 1 if counts is None else _listed(indices, count - 1, sparse)  # the only one that can be ragged
+    last = count - 1 if counts is None else _listed(indices, count - 1, sparse)  # only this one can be part full
     top, total, result = _add_block(queries, scale, k, v, k_scales, last, rows, top, total, result, DIM, True)
 
     result /= total[:, None]

@@ -14,7 +14,9 @@ from torch import Tensor
 from h3.kernels.attention.blocks import KEY_BLOCK, count_blocks
 
 _CHUNK = 256  # rows that one program sums; fixed, so that the order of a sum does not depend on the number of heads
-_SAMPLE = 32  # of those, the rows that K's mean is taken from: any shift is exact, and a rough one centres as well
+# K's mean is taken from only this many rows of each chunk. Softmax is the same whatever is subtracted from all keys, so
+# a rough mean costs no accuracy.
+_SAMPLE = 32
 
 
 class Quantised(NamedTuple):
@@ -139,11 +141,12 @@ def _round_keys(
     mean = tl.load(channels + head * 3 * DIM + tl.broadcast_to(channel, (16, DIM)))
     keys = tl.where(real, tl.load(k + at, real).to(tl.float32) - mean, 0.0)
     scale = tl.maximum(tl.max(tl.abs(keys)), 1e-12) / 127
-    tl.store(scales + block * 4 + group, scale + tl.sum(keys * 0.0))  # a NaN lives on in the scale
+    tl.store(scales + block * 4 + group, scale + tl.sum(keys * 0.0))  # NaN if a key is: int8 would hide it
 
     to = key[:, None] * DIM + channel
     if SWIZZLED:
-        # Keys move to where a thread finds four neighbours among its scores; 16-byte pieces move apart in the banks.
+        # Keys are reordered so that the scores which one thread of hopper.cu holds belong to four neighbouring keys.
+        # Each key's 16-byte pieces are then permuted, so that reads fall in different banks of shared memory.
         place = (key // 16 * 16 + key // 2 % 2 * 8 + group * 2 + key % 2)[:, None]
         to = place * DIM + (channel // 16 ^ place % 8) * 16 + channel % 16
         to = tl.max_contiguous(tl.multiple_of(to, (1, 16)), (1, 16))
@@ -180,9 +183,9 @@ def _round_values(
 
 @triton.jit(do_not_specialize=["rows"])
 def _recentre(sums: tl.tensor, channels: tl.tensor, rows: tl.tensor, DIM: tl.constexpr) -> None:
-    """Takes the mean of V's rounding errors out of V's mean.
+    """Subtracts the mean of V's rounding errors from the mean that is added back to the output.
 
-    bf16 is itself coarse, so these errors lean one way, and attention averages all else away but not that.
+    V is already rounded to bf16, so its FP8 errors are biased. Attention averages random errors away, but not a bias.
     """
     head, channel, blocks = tl.program_id(0), tl.program_id(1) * 32 + tl.arange(0, 32), tl.cdiv(rows, 64)
     total = tl.zeros((128, 32), tl.float32)

@@ -1,4 +1,7 @@
-"""SubBlock's router: score every pair of blocks from their cells' means, then keep each query block's best."""
+"""Choose the key blocks for sparse attention: score every pair of blocks, then keep each query block's best.
+
+A block of 64 rows is cut into a few equal runs of rows, called cells. A pair is scored from its cells' mean Q and K.
+"""
 
 import torch
 import triton
@@ -10,7 +13,7 @@ from h3.kernels.attention.quantise import row_offsets
 
 
 def pool(x: Tensor, cells: int) -> Tensor:
-    """(heads, cells x blocks, dim): the means of the real rows in each of a 64-row block's `cells`."""
+    """(heads, cells x blocks, dim): the mean of each cell, leaving out rows past the end of `x`."""
     rows, heads, dim = x.shape
     blocks = count_blocks(rows)
     means = x.new_empty(heads, blocks * cells, dim)
@@ -114,7 +117,7 @@ def _select(
     bits = tl.load(scores + entry * blocks + block, block < blocks).to(tl.int32, bitcast=True)
     # Unsigned integers that sort like the floats.
     ranks = tl.where(block < blocks, bits ^ (bits >> 31 | -(2**31)), 0).to(tl.uint32, bitcast=True)
-    # Bisect for the highest bar that `count` of them reach. Without ties this ends early.
+    # Bisect for the highest threshold, `bar`, that at least `count` scores reach. It stops once exactly `count` do.
     highest = tl.max(ranks)
     bar, reach = tl.min(tl.where(block < blocks, ranks, highest)), blocks
     while (bar < highest) & (reach > count):

@@ -12,7 +12,7 @@ _FP8_MAX = 448.0
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
-    """An `Attend`. It computes in fp32, and with 8 bits rounds what the kernels round."""
+    """An `AttendKernel`. It computes in fp32, and with 8 bits rounds what the kernels round."""
     rows, heads, dim = q.shape
     out, size = torch.empty_like(q), kept.query_block if kept else 128
     if kept:

@@ -1,4 +1,4 @@
-"""Row-wise FP8, alone or as the last act of another kernel."""
+"""Quantise to FP8 with one scale a row: as a kernel of its own, or through `store_row` at the end of another."""
 
 import triton
 import triton.language as tl
@@ -18,7 +18,7 @@ def row_launch(width: int) -> dict[str, int]:
 
 @triton.jit
 def store_row(values: tl.tensor, out: tl.tensor, scale_out: tl.tensor, row: tl.tensor, mask: tl.tensor) -> None:
-    """Store float32 `values` at the pointers `out`; as FP8 with a scale if there is somewhere to put one."""
+    """Store a row of float32 `values` at the pointers `out`. With `scale_out`, as FP8, and its scale there."""
     if scale_out is not None:
         scale = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK) / _FP8_MAX
         tl.store(scale_out + row, scale)

@@ -34,7 +34,7 @@ def empty_rows(rows: int, width: int, dtype: torch.dtype, device: torch.device) 
 
 
 class Residual(NamedTuple):
-    """A branch's output, not yet added to the stream."""
+    """The output of attention or of the MLP, before `update * gate` has been added to the hidden state."""
 
     update: Tensor  # (rows, width)
     gate: Tensor  # (slots, width)
@@ -46,7 +46,10 @@ class Modulation(NamedTuple):
 
 
 class Rope(NamedTuple):
-    """Channel c becomes x[c] * cos[c] + x[partner(c)] * sin[c]. Rows beyond the tables wrap round, for batches."""
+    """RoPE's tables: channel c becomes x[c] * cos[c] + x[partner(c)] * sin[c].
+
+    Row r uses row r % len(cos) of the tables, so one set serves a batch of equally long sequences.
+    """
 
     cos: Tensor  # float32 (rows, head_dim); 1 on the channels that do not turn
     sin: Tensor  # float32 (rows, head_dim); negated on the first `pairs` channels, 0 on those that do not turn

@@ -38,9 +38,9 @@ def _norm_rope(
     head = (tl.program_id(0) % pieces * BLOCK_HEADS + tl.arange(0, BLOCK_HEADS))[:, None]
     own = tl.arange(0, BLOCK_DIM)
     partner = tl.where(own < PAIRS, own + PAIRS, tl.where(own < 2 * PAIRS, own - PAIRS, own))
-    partner = tl.max_contiguous(tl.multiple_of(partner, RUN), RUN)[None, :]  # lets the second load be as wide
+    partner = tl.max_contiguous(tl.multiple_of(partner, RUN), RUN)[None, :]  # so that partners load RUN at a time
     own = own[None, :]
-    mask = (head < heads) & (own < DIM)  # also for the tables, which then load in the heads' own layout
+    mask = (head < heads) & (own < DIM)  # also used for cos and sin, so that they load in the same layout as x
     source = qkv + row.to(tl.int64) * in_row + head * in_head
     if places is None:
         target = out + row.to(tl.int64) * out_row + head * out_head
@@ -56,7 +56,8 @@ def _norm_rope(
         if gains is not None:
             x *= tl.load(gains + part * DIM + own, mask=mask, other=0.0).to(tl.float32)
             other *= tl.load(gains + part * DIM + partner, mask=mask, other=0.0).to(tl.float32)
-        # Left to choose, the compiler fuses the other product for some heads of a tile, and their last bits differ.
+        # An explicit fma. Otherwise the compiler fuses one product for some heads and the other for the rest, and a
+        # head's last bits depend on its position.
         turned = tl.fma(x, cos, other * sin) * inverse
         tl.store(target + part * out_part + own, turned.to(out.dtype.element_ty), mask=mask)
     if COPY_V:

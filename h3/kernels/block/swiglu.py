@@ -23,6 +23,6 @@ def _swiglu(x: tl.tensor, out: tl.tensor, scale_out: tl.tensor, WIDTH: tl.conste
 def swiglu(x: Tensor, dtype: torch.dtype) -> Rows:
     rows, width = x.shape[0], x.shape[1] // 2
     result, *out = empty_rows(rows, width, dtype, x.device)
-    launch = row_launch(width if dtype == FP8 else min(width, 2048))  # only a row's scale needs all of it at once
+    launch = row_launch(width if dtype == FP8 else min(width, 2048))  # FP8 needs a whole row at once, to find its scale
     _swiglu[(rows * triton.cdiv(width, launch["BLOCK"]),)](x.contiguous(), *out, width, **launch)
     return result

@@ -1,4 +1,4 @@
-"""Gather a row's heads from wherever the exchange left them, and quantise them on the way."""
+"""Gather each row's heads from the buffer that other ranks returned them to. See `torch_ops.take`."""
 
 import torch
 import triton

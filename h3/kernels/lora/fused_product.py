@@ -42,7 +42,7 @@ def _add_product(
     if out.dtype.element_ty == tl.bfloat16:
         dice = (change.to(tl.int32, bitcast=True) * _MIXER >> 16) & 0xFFFF
         rounded = ((total.to(tl.int32, bitcast=True) + dice) & -0x10000).to(tl.float32, bitcast=True)
-        total = tl.where(total == total, rounded, total)  # the dice could carry a NaN over into a zero
+        total = tl.where(total == total, rounded, total)  # adding to a NaN's bits could overflow them into a zero
     tl.store(cells, total.to(out.dtype.element_ty), mask=inside)
 
 

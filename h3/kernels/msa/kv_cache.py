@@ -1,4 +1,4 @@
-"""What an attention layer remembers, and the rule by which a sparse one looks back."""
+"""An attention layer's cache of keys and values, and the sizes by which a sparse layer picks blocks from it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -19,7 +19,11 @@ class Sparsity:
 
 @dataclass(frozen=True)
 class LayerCache:
-    """Holds no length: a row reads only up to its own position, so rolling back is starting earlier."""
+    """One layer's cache. `groups` is its number of KV heads.
+
+    It keeps no length, since a row reads only up to its own position. To undo rejected tokens, the next call just
+    starts at an earlier position.
+    """
 
     keys: Tensor  # (groups, capacity, dim)
     values: Tensor

@@ -1,4 +1,4 @@
-"""Row-wise steps around attention. Each would be up to twenty launches in torch, which a decode step cannot hide."""
+"""Row-wise steps around attention, one launch each. In torch each takes up to twenty, which slows a decode step."""
 
 import torch
 import triton

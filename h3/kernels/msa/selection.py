@@ -1,9 +1,10 @@
-"""Index scores and an exact top-k of the blocks.
+"""Score the cache's blocks of keys for each query, and find the exact top k.
 
-Scoring is split along the keys into lanes: lane l takes blocks l, l + lanes, ... and also records its best block, its
-champion. The k best blocks can only lie in the lanes of the k best champions, so top-k ranks the champions and then
-reads just those lanes. That is cheap enough for every attention program to repeat, which saves a launch.
-A column is one row's index head; all the columns of a decode step share one pass over the index keys.
+The blocks are dealt out to parallel programs, called lanes: lane l scores blocks l, l + lanes, ... and records the best
+of them, its champion. The k best blocks can only lie in the lanes of the k best champions, so top-k ranks the champions
+and then reads just those lanes. That is cheap enough for every attention program to repeat, which saves a launch.
+
+A column is one index head of one row. All the columns of a decode step share one pass over the index keys.
 """
 
 from typing import Any, NamedTuple

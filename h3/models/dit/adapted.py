@@ -15,12 +15,14 @@ _OUTPUTS_AT_ONCE = 8192
 
 @dataclass(frozen=True)
 class Adapted:
-    """A block's layer."""
+    """One of a block's linear layers with its LoRAs: base(x) + down(x) @ up.T."""
 
     base: Layer
-    down: Layer  # takes what `base` takes
+    down: Layer  # from the layer's input to (rows, rank); its input has the same dtype as `base`'s
     up: Tensor  # (out, rank)
-    windows: tuple[slice, ...]  # for each equal run of outputs, the ranks that reach it
+    # The outputs are cut into this many equal parts, such as Q, K and V. Each slice is the columns of `up` outside
+    # which its part is zero.
+    windows: tuple[slice, ...]
     add_product: Callable[[Tensor, Tensor, Tensor], None]
 
     @property

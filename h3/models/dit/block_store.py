@@ -1,4 +1,4 @@
-"""Where each block rests between uses: on the device, in pinned memory, or in its file's pages."""
+"""Where each DiT block is kept: on the device, in pinned host memory, or in its memory-mapped file."""
 
 from collections.abc import Generator
 from typing import Literal
@@ -21,8 +21,8 @@ class Blocks:
     def __init__(self, config: DitConfig, device: torch.device, *, fp8: bool) -> None:
         self._config, self._fp8, self._streamer = config, fp8, BlockStreamer(device)
         self._homes: dict[int, Home] = {}
-        self._plain: dict[int, Block] = {}
-        self._adapted: dict[int, Block] = {}  # the same tensors, and the LoRAs'
+        self._plain: dict[int, Block] = {}  # without LoRAs
+        self._adapted: dict[int, Block] = {}  # with LoRAs; these share `_plain`'s tensors
         self._loras: object = ()
 
     def count(self, home: Home) -> int:
@@ -34,7 +34,11 @@ class Blocks:
         return tuple(flat_bytes(self._adapted.get(layer) or self._plain[layer]) for layer in resident)
 
     def place(self, loader: Loader, split: Split, monitor: Monitor) -> None:
-        """Resident blocks come first, so that they hide the arrival of the first streamed ones."""
+        """Load or move the blocks as `split` says.
+
+        The first layers are the ones that stay on the device, so that the first streamed blocks are copied while they
+        run.
+        """
         layers = self._config.num_layers
         homes: list[Home] = [
             "device" if layer < split.resident else "pinned" if layer >= layers - split.pinned else "mapped"
@@ -60,7 +64,7 @@ class Blocks:
             self._drop(layer)
 
     def over(self, layers: range) -> Generator[Block]:
-        """Each block on the device. A streamed one is valid for work queued before the next is asked for."""
+        """Yield each block, on the device. Queue all work on a streamed one before asking for the next block."""
         away = [layer for layer in layers if self._homes[layer] != "device"]
         if not away:
             yield from (self._adapted[layer] for layer in layers)

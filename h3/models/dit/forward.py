@@ -21,17 +21,17 @@ from h3.parallel.world import World
 
 @dataclass(frozen=True)
 class Stream:
-    """Generated audio or video: its way into the model and out, and the part of it that this rank holds."""
+    """The generated audio or video: its input and output layers, and which of its rows this rank holds."""
 
     embed: End
     head: End
-    own: slice  # of the stream's own rows
-    local: slice  # the same rows, among this rank's
+    own: slice  # the rows that this rank holds, counted from the stream's first row
+    local: slice  # the same rows, counted from this rank's first row
     counts: list[int]  # how many each rank holds
 
     @classmethod
     def of(cls, rows: range, world: World, total: int, embed: End, head: End) -> "Stream":
-        """`rows` is the stream's place in a sequence of `total`."""
+        """`rows` are the stream's rows in the whole sequence, which has `total` rows."""
 
         def overlap(inner: range | slice, outer: range | slice) -> slice:
             """`inner`, clipped to `outer` and counted from its start."""
@@ -44,6 +44,8 @@ class Stream:
 
 @dataclass(frozen=True)
 class Run:
+    """The DiT with all that one job's steps share. `Dit.prepare` makes it. Rows are this rank's only."""
+
     config: DitConfig
     kernels: BlockKernels
     blocks: Blocks
@@ -52,7 +54,7 @@ class Run:
     fixed: Tensor  # (rows, hidden): this rank's embedded text and conditions
     audio: Stream
     video: Stream
-    slots: Tensor  # int32 (rows,)
+    slots: Tensor  # int32 (rows,): each row's slot in `tables`
     rope: Rope
     attend: Attend
     world: World
@@ -86,7 +88,7 @@ class Run:
                 h = self.kernels.add_norm(
                     x, pending, block.norm1, Modulation(shift1, scale1), self.slots, eps, block.qkv.takes
                 )
-                del pending  # attention is the peak of memory
+                del pending  # free it before attention, where memory peaks
                 pending = Residual(self._attention(block, h, step, layer), gate1)
                 del h
                 pending = Residual(self._mlp(block, x, pending, Modulation(shift2, scale2)), gate2)
@@ -124,7 +126,7 @@ class Run:
         return block.out(self.kernels.quantise(mixed) if block.out.takes == FP8 else mixed)
 
     def _mlp(self, block: Block, x: Tensor, pending: Residual, by: Modulation) -> Tensor:
-        """Adds `pending` to `x` on the way."""
+        """Add attention's output, `pending`, to `x` in place, and return the MLP's output."""
 
         def through(up: Layer, down: Layer, rows: slice) -> Tensor:
             residual, slots, eps = Residual(pending.update[rows], pending.gate), self.slots[rows], self.config.norm_eps
@@ -136,7 +138,7 @@ class Run:
             return through(block.up, block.down, slice(None))
         layers = block.up.ready(), block.down.ready()
         for rows in _pieces(len(x), self.chunks):
-            pending.update[rows] = through(*layers, rows)  # these rows of it have been added, and are free
+            pending.update[rows] = through(*layers, rows)  # these rows are in `x` by now, so their memory is reused
         return pending.update
 
     def _velocity(self, stream: Stream, x: Tensor, pending: Residual | None, final: Modulation) -> Tensor:

@@ -1,4 +1,4 @@
-"""Matrix products. A layer's `takes` tells the kernel before it what to emit."""
+"""Linear layers. A layer's `takes` is the dtype of its input, which the kernel before it is asked to write."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -73,7 +73,10 @@ class Fp8Linear:
 
 @dataclass(frozen=True)
 class StoredLinear:
-    """Weights as their file has them, to be stacked. They are unpacked for each use, and so stay small."""
+    """A layer whose weights stay as their file has them, perhaps quantised, to save memory.
+
+    Each call unpacks them and joins them into one matrix.
+    """
 
     weights: tuple[Weight, ...]
     dtype: torch.dtype
@@ -97,7 +100,7 @@ class StoredLinear:
         return self.ready().outputs(choose)
 
     def resting(self) -> "Layer":
-        """The form to keep: this one if it is the smaller."""
+        """The form to keep between calls: this one if its packed weights are smaller, else the unpacked one."""
         small = all(isinstance(weight, Packed) and weight.is_small(self.takes.itemsize) for weight in self.weights)
         return self if small else self.ready()
 

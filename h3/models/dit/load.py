@@ -56,7 +56,7 @@ class Loader:
         return AdaptedEnd(Linear(weight), change, bias.float() if gain is None else bias + gain)
 
     def block(self, prefix: str, *, fp8: bool = False, mapped: bool = False) -> Block:
-        """Without LoRAs. If `mapped`, its matrices are left in their file."""
+        """A block without LoRAs. If `mapped`, its matrices stay in their memory-mapped file, off the device."""
 
         def gain(name: str) -> Tensor:
             return self.tensor(f"{prefix}{name}.weight")

@@ -21,7 +21,9 @@ from h3.models.offload.split import Split
 from h3.parallel.ulysses import Attend
 from h3.parallel.world import World
 
-_SCHEDULES_KEPT = 2  # a draft's and the final one's; 50 steps take 0.8 GB of host memory
+# AdaLN tables are cached for this many schedules, such as a quick trial's and the final clip's. Those of 50 steps take
+# 0.8 GB of host memory.
+_SCHEDULES_KEPT = 2
 
 
 class Dit:

@@ -1,6 +1,7 @@
-"""AdaLN as tables.
+"""AdaLN's shifts, scales and gates, computed ahead for every step.
 
-13B of the 33B parameters see only the timestep, so they are read once for a schedule and never stay on the device.
+The AdaLN layers are 13B of the 33B parameters, and their only input is the time. So they run once for a schedule, and
+their weights never stay on the device.
 """
 
 import math
@@ -19,7 +20,9 @@ from h3.events import Advance
 from h3.models.dit.load import Loader
 from h3.models.dit.names import MODALITIES, block_prefix
 
-# A clock gives a row's time at each step. Rows with the same clock and modality share a slot of the tables.
+# Rows differ in their time, which is 1 - sigma: the picture and the sound follow their own schedules, given pictures
+# stay at GIVEN_TIME, and given sound at 1. Each such sequence of times over the steps is a "clock". Rows with the same
+# clock and modality get the same AdaLN values, and so share one entry of the tables, a "slot".
 _VIDEO_CLOCK, _AUDIO_CLOCK, _GIVEN_CLOCK, _CLEAN_CLOCK = range(4)
 _VIDEO, _TEXT, _AUDIO = range(MODALITIES)
 _SLOT_OF = {
@@ -34,7 +37,8 @@ _SLOT_OF = {
 }
 SLOTS = sorted(set(_SLOT_OF.values()))
 
-# A held row has the slot of a given one. A partly held row's share m puts it at time 1 - m * sigma: one more slot.
+# A held row is one that an edit keeps, and it uses the slot of given media. A partly held row has a share m between 0
+# and 1, and the time 1 - m * sigma. Each distinct share needs one more slot, called soft.
 Soft = tuple[tuple[Kind, float], ...]  # each such slot's stream and share
 _WHEN_HELD = {Kind.VIDEO: Kind.GIVEN_VIDEO, Kind.AUDIO: Kind.GIVEN_AUDIO}
 
@@ -53,6 +57,7 @@ def slots_of(kinds: Tensor) -> Tensor:
 
 
 def soft_levels(shares: Tensor) -> list[float]:
+    """The distinct shares strictly between 0 and 1. Each needs a slot of its own."""
     return [share for share in shares.unique().tolist() if 0 < share < 1]
 
 
@@ -71,7 +76,7 @@ def slots_with_held(kinds: Tensor, shares: Mapping[Kind, Tensor]) -> tuple[Tenso
 
 
 def clocks_at(video: Tensor, audio: Tensor) -> Tensor:
-    """(steps, clocks): the time on each clock, from those of the generated picture and sound."""
+    """(steps, 4): the time on each clock at each step, from the (steps,) times of the picture and the sound."""
     return torch.stack([video, audio, video.clamp_min(GIVEN_TIME), torch.ones_like(video)], dim=1)
 
 
@@ -107,7 +112,8 @@ def _projections(config: DitConfig, loader: Loader, times: Tensor) -> Callable[[
         embedded = silu(_embed_times(config, loader, times)).to(loader.dtype)
         return lambda name: loader.linear(name)(embedded)
 
-    # A pruned DiT's table gives the time in a few coordinates, with the SiLU already in them. They need float32.
+    # A pruned DiT has a table in place of the time embedder: a short vector for each of many evenly spaced times, with
+    # the SiLU already applied. It is interpolated in float32.
     table = loader.tensor(TIME_TABLE, torch.float32)
     place = times * (len(table) - 1)
     below = place.long().clamp(max=len(table) - 2)
@@ -115,7 +121,8 @@ def _projections(config: DitConfig, loader: Loader, times: Tensor) -> Callable[[
     if loader.time_embedder is None:
         return lambda name: loader.linear(name, torch.float32)(coordinates)
 
-    # A full-width LoRA sees what it was trained on, so nothing of it has to be fitted to the table.
+    # A LoRA trained on the unpruned DiT expects that model's time embedding, not the table's short vectors. So its
+    # change is computed from the unpruned time embedder, and added.
     embedded = silu(_embed_times(config, replace(loader, tensors=loader.time_embedder), times))
 
     def project(name: str) -> Tensor:

@@ -1,4 +1,7 @@
-"""The step cache: when the first block does what it did last time, so, nearly, would the other 49."""
+"""The step cache: skip all but the first block on steps where little has changed.
+
+If the first block adds nearly what it added at the last full step, what the other blocks added then is reused.
+"""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +25,10 @@ class StepCache:
         self.skipped: list[int] = []
 
     def lookup(self, step: int, signature: Tensor) -> Tensor | None:
-        """What the other blocks would add, or None if they must run. Waits for the device to decide."""
+        """What to add in place of running the other blocks, or None if they must run.
+
+        `signature` is what the first block added at this step, (rows, hidden). Deciding waits for the GPU.
+        """
         if step in self._skippable and self._in_a_row < self._settings.max_skips and self._unchanged(signature):
             self._in_a_row += 1
             self.skipped.append(step)
@@ -34,7 +40,7 @@ class StepCache:
         self._rest = rest
 
     def _unchanged(self, signature: Tensor) -> bool:
-        """Judged for each stream alone: sound is 1% of the rows, and would be outvoted in one average."""
+        """Whether sound and picture have each changed little. Sound is 1% of the rows, so one average would hide it."""
         if self._signature is None:
             return False
         sums = [

@@ -12,8 +12,9 @@ from torch import Tensor
 from h3.checkpoint.modules import empty, fill, hollow, shapes_of
 from h3.checkpoint.tensors import Tensors, Wanted
 
-# In latents. A film goes through in pieces, so that it needs no more memory than the longest clip, which is one piece.
-_PIECE, _MARGIN = 610, 40  # the margin is well past the reach of the decoder's convolutions
+# Long sound is processed in pieces of at most _PIECE latents, to bound memory. The longest single clip is one piece.
+# Pieces read _MARGIN more latents on each side than they keep, well past the reach of the decoder's convolutions.
+_PIECE, _MARGIN = 610, 40
 
 
 class AudioVae:
@@ -21,7 +22,7 @@ class AudioVae:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # diffusers' use of weight_norm
             self._model = hollow(lambda: AutoencoderKLMiniMaxH3Audio.from_config(config))
         self._device, self._hop = device, math.prod(config["encoder_rates"])  # samples in one latent
-        self.stays = True  # on the device, after a call
+        self.stays = True  # whether the weights stay on the device after a call
         self._mean, self._std = (torch.tensor(config[key], device=device) for key in ("latents_mean", "latents_std"))
 
     @property
@@ -68,7 +69,7 @@ class AudioVae:
 
 
 def _pieces(latents: int) -> list[tuple[tuple[int, int], slice]]:
-    """The first and the end of the latents that each piece reads, and which of those it keeps."""
+    """For each piece, the (start, stop) of the latents that it reads, and the slice of its result to keep."""
     if latents <= _PIECE:
         return [((0, latents), slice(None))]
     stride = _PIECE - 2 * _MARGIN

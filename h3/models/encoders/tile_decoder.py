@@ -15,7 +15,7 @@ from h3.checkpoint.tensors import Tensors, hold, unpacked, upload
 from h3.kernels.block import BlockKernels, Residual, Rope, Rows
 
 Affine = tuple[Tensor, Tensor]  # weight, bias
-Held = tuple[Weight, Tensor]  # the same, where a quantised weight stays so
+Held = tuple[Weight, Tensor]  # weight, bias; a quantised weight stays packed until it is used
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Axis:
 
     @classmethod
     def covering(cls, length: int, latent_scale: int) -> "Axis":
-        """The fewest tiles, with the slack dealt to the seams a latent cell at a time from the start."""
+        """The fewest tiles for `length`. Spare overlap is dealt to the seams in turn, a latent cell at a time."""
         if length <= TILE:
             return cls(length, ())
         seams = math.ceil((length - TILE) / (TILE - MIN_OVERLAP))

@@ -15,7 +15,7 @@ from h3.core.layout import Kind
 from h3.errors import CheckpointError, one_line
 from h3.inputs import Item
 
-_SAMPLED_FPS = 2  # the text encoder's view of a video
+_SAMPLED_FPS = 2  # frames a second that the text encoder sees of a video
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Tokeniser:
         features: dict[str, list[Tensor]] = {}
 
         def see(seen: dict[str, Tensor], names: tuple[str, str], pad: str) -> tuple[int, str]:
-            """Keep a processor's pixels and grid. Returns its groups of frames, and the stand-in for one."""
+            """Store a processor's pixels and grid. Returns the number of frame groups, and one group's placeholder."""
             for name in names:
                 features.setdefault(name, []).append(seen[name])
             groups, height, width = seen[names[1]][0].tolist()
@@ -63,7 +63,7 @@ class Tokeniser:
                 pieces.append((see(seen, ("pixel_values", "image_grid_thw"), "<|image_pad|>")[1], Kind.TEXT_PICTURE))
                 continue
             sampled, span = np.array(item.frames[:: FPS // _SAMPLED_FPS]), videos.temporal_patch_size
-            # H3 was released with an uncapped processor, and transformers means to change that default.
+            # H3 was released with no cap on a frame's pixels. Say so, because transformers plans to change its default.
             seen = videos(videos=[sampled], do_sample_frames=False, cap_pixels_per_frame=False, return_tensors="pt")
             groups, stand_in = see(seen, ("pixel_values_videos", "video_grid_thw"), "<|video_pad|>")
             for first in range(0, groups * span, span):

@@ -18,7 +18,7 @@ from h3.models.encoders.tiles import Axis, fade_in, stitch
 from h3.parallel.world import World
 
 PIXEL_MEAN, PIXEL_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
-_POSTERIOR_SEED = 42  # MiniMax's, whatever the request's seed
+_POSTERIOR_SEED = 42  # MiniMax's pipeline samples the encoder's output with this seed, whatever the request's
 _TILES_AT_ONCE = 14  # 25,000 rows fill an H100, and need 2 GiB
 
 
@@ -54,6 +54,7 @@ class VideoVae:
             empty(self._model)
 
     def draw(self, moments: Tensor) -> Tensor:
+        """Sample latents from `moments` and normalise them: float32 (channels, t, h, w) on the CPU."""
         posterior = DiagonalGaussianDistribution(moments[None])
         # MiniMax's pipeline rounds the sample through float16.
         sample = posterior.sample(torch.Generator().manual_seed(_POSTERIOR_SEED))[0].half().float()
@@ -61,7 +62,7 @@ class VideoVae:
 
     def decode(self, latents: Tensor, tensors: Tensors, world: World | None = None) -> Iterator[np.ndarray]:
         """float32 (channels, t, h, w) to uint8 (frames, H, W, 3), in runs of about 17 frames, on every rank."""
-        # A run is collected only once the next is queued, so the device never waits for the caller.
+        # Frames are handed over one chunk late, once the next is queued, so that the GPU works while the caller does.
         waiting = None
         for pixels in self._chunks(latents, tensors, world or World()):
             sent = _ToHost(pixels * self._pixel_std + self._pixel_mean)
@@ -79,9 +80,8 @@ class VideoVae:
         tail = None
         for start in range(0, latents.shape[1] - model.token_overlap, stride):
             chunk = latents[:, start : start + stride + model.token_overlap].contiguous()
-            if (
-                self._device.type == "cuda" and not chunk.is_cuda
-            ):  # from pageable memory, the copy would wait for the GPU
+            if self._device.type == "cuda" and not chunk.is_cuda:
+                # Pinned first: a copy from ordinary host memory would wait for the GPU.
                 chunk = chunk.pin_memory().to(self._device, non_blocking=True)
             pixels = self._frames(chunk.to(self._device) * self._std + self._mean, tensors, world)
             body = pixels[:, skipped:span]

@@ -1,6 +1,7 @@
-"""Page-locked host memory of exactly the size asked for.
+"""Page-locked (pinned) host memory of exactly the size asked for.
 
-torch's own rounds up to a power of two, which wastes a quarter of a bf16 block, and never gives it back.
+torch's own pinned allocator rounds up to a power of two, which wastes a quarter of a bf16 block, and never gives memory
+back.
 """
 
 import mmap
@@ -25,7 +26,7 @@ def _buffer(nbytes: int) -> Tensor:
     buffer = torch.from_numpy(owner[-owner.ctypes.data % mmap.PAGESIZE :][:nbytes])  # whole pages, shared with nothing
     if torch.cuda.is_initialized():
         runtime = torch.cuda.cudart()
-        buffer.zero_()  # all cores fault the pages in; the driver would use one
+        buffer.zero_()  # touch the pages on all cores first; registering them would do it on one
         if int(runtime.cudaHostRegister(buffer.data_ptr(), nbytes, 0)):
             raise InputError("The system will not pin more host memory. Give a lower --max-host-memory.")
         # numpy clears an array's weak references before it frees the memory.

@@ -12,20 +12,20 @@ from torch import Tensor
 from h3.models.offload.split import SLOTS
 from h3.models.offload.trees import Tree, copy_into, flat_bytes
 
-_STAGES, _STAGE_BYTES = 3, 64 << 20
+_STAGES, _STAGE_BYTES = 3, 64 << 20  # the number and size of the pinned buffers that unpinned weights pass through
 
 
 class BlockStreamer:
-    """The compute stream never makes the host wait: a thread of ours does the waiting, and the reading of files."""
+    """Copies blocks on a thread of its own, so that the caller goes on queuing GPU work while files are read."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._api = device, torch.get_device_module(device)
         self._stream = self._api.Stream(device) if device.type == "cuda" else self._api.Stream()
-        self._stages: deque[tuple[Tensor, Any]] = deque()  # a pinned buffer, and the event of its last trip
+        self._stages: deque[tuple[Tensor, Any]] = deque()  # a pinned buffer, and the event that ends its last copy
 
     @contextmanager
     def carrying(self, trees: Sequence[Tree]) -> Iterator[Iterator[Tree]]:
-        """Yield their copies on the device, in order. Asking for one gives up the one before."""
+        """Give an iterator over copies of `trees` on the device. Asking for one lets the one before be overwritten."""
         compute, size = self._api.current_stream(self._device), max(map(flat_bytes, trees))
         slots = [torch.empty(size, dtype=torch.uint8, device=self._device) for _ in trees[:SLOTS]]
         worker = ThreadPoolExecutor(1, thread_name_prefix="h3-streamer")
@@ -48,7 +48,7 @@ class BlockStreamer:
             yield arrivals()
         finally:
             worker.shutdown(cancel_futures=True)
-            compute.wait_stream(self._stream)  # before the allocator hands the slots on
+            compute.wait_stream(self._stream)  # no copy may still be running when the slots' memory is reused
 
     def _fetch(self, tree: Tree, slot: Tensor, free: Any) -> tuple[Tree, Any]:
         with self._api.stream(self._stream):
@@ -59,7 +59,8 @@ class BlockStreamer:
         if not target.is_cuda or source.is_cuda or source.is_pinned():
             target.copy_(source, non_blocking=True)
             return
-        # The driver would stage pageable memory on one core. All of them fill a buffer while the last is on the bus.
+        # The source is not pinned, and the driver would copy it to pinned memory on one core. Instead torch fills one
+        # of our pinned buffers on all cores, while the buffer before it is sent to the GPU.
         for to, piece in zip(target.split(_STAGE_BYTES), source.split(_STAGE_BYTES), strict=True):
             if len(self._stages) < _STAGES:
                 stage = torch.empty(_STAGE_BYTES, dtype=torch.uint8, pin_memory=True)

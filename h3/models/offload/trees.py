@@ -8,11 +8,12 @@ from torch import Tensor
 
 Tree = TypeVar("Tree")
 
-_ALIGNMENT = 512  # as the allocator's own, since libraries choose their kernels by it
+_ALIGNMENT = 512  # bytes, as in torch's CUDA allocator: libraries choose their kernels by a tensor's alignment
 
 
 def map_tensors(tree: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    # Not a nested function: one that calls itself is a cycle, and would hold `change`'s buffer until a collection.
+    # This recurses through its module-level name. A nested function that called itself would be a reference cycle, and
+    # keep the buffer that `change` refers to alive until the next garbage collection.
     if isinstance(tree, Tensor):
         return change(tree)
     if isinstance(tree, dict):
