@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from h3 import InputError, MediaFile, Request
+from h3 import Guide, InputError, MediaFile, Request
 from h3.bodies import is_body, read_body
 from h3.config.presets import load_settings
+from h3.core.timeline import frame_at
 from tests.support.samples import picture
 
 BODY = {"task": "t2va", "prompt": "A fox", "target": {"short_edge": 768, "aspect_ratio": "9:16", "duration_seconds": 6}}
@@ -49,6 +50,17 @@ def test_keyframes_go_by_index_and_references_by_order():
     (request,) = read(task="ref2va", conditions=conditions, reference_resize_mode="match").requests
     assert request.references == (MediaFile(path="b.mp4", use="sound"), MediaFile(path="a.mp4", start=2))
     assert request.reference_short_edge == "match"
+
+
+def test_a_keyframe_at_any_other_index_is_a_guide_at_that_frame():
+    for index in (*range(1, 362), *range(-362, -1)):
+        (request,) = read(task="fl2va", conditions=[keyframe(index)]).requests
+        assert frame_at(request.guides[0].at, 362) == index % 362
+    conditions = [keyframe(0), keyframe(0, type="audio", uri="a.mp4"), keyframe(24, type="video", start_time_seconds=2)]
+    (request,) = read(task="fl2va", conditions=conditions, guides="b.png@3", sound="c.wav").requests
+    heard, seen = MediaFile(path="a.mp4", use="sound"), MediaFile(path="24.png", start=2)
+    assert (request.first_frame, request.sound) == (Path("0.png"), MediaFile(path="c.wav"))
+    assert request.guides == (Guide(heard, 0), Guide(seen, 1), Guide("b.png", 3))
 
 
 def test_keyframes_go_beside_references():
@@ -147,8 +159,11 @@ def test_settings_are_laid_over_the_servers():
         ({"conditions": [keyframe(0)]}, "t2va takes no conditions"),
         ({"task": "fl2va"}, "one or more conditions"),
         ({"task": "fl2va", "conditions": [keyframe(0), keyframe(0)]}, "one of each"),
-        ({"task": "fl2va", "conditions": [keyframe(5)]}, "frame_index"),
-        ({"task": "fl2va", "conditions": [keyframe(0, type="video")]}, "the type image"),
+        ({"task": "fl2va", "conditions": [keyframe(None)]}, "frame_index"),
+        ({"task": "fl2va", "conditions": [keyframe(0, start_time_seconds=1)]}, "the type image"),
+        ({"task": "fl2va", "conditions": [keyframe(362)]}, "frame_index"),
+        ({"guides": ["a.png"]}, "URI@SECONDS"),
+        ({"sound": 7}, "A uri is text"),
         ({"task": "ref2va", "conditions": [reference("image", "a", frame_index=0)]}, "no frame_index"),
         ({"task": "ref2va", "conditions": [reference("image", "a")] * 13}, "at most 12"),
         ({"task": "ref2va", "conditions": [reference("image", "a")], "prompt": " "}, "prompt"),

@@ -127,7 +127,7 @@ def _bare_name(part: Path | BaseModel) -> object:
 
 def _order(fields: dict[str, Any], folder: Path, cache: Path, defaults: Mapping[str, Any]) -> Order:
     fields = in_own_names(fields)
-    for name in fields.keys() & _MEDIA:
+    for name in () if is_body(fields) else fields.keys() & _MEDIA:  # a body's are addresses
         fields[name] = _located(fields[name], folder)
     if loras := fields.get("loras"):
         fields["loras"] = [lora_beside(folder, lora) for lora in (loras if isinstance(loras, list) else [loras])]

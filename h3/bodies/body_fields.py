@@ -8,10 +8,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from h3.core.checked import Checked
 from h3.errors import InputError
-from h3.request import MAX_REFERENCES, Seed, Task
+from h3.request import MAX_GUIDES, MAX_REFERENCES, Seed, Task
 
 MAX_OUTPUTS = 10
 
+_MOST_FRAMES = 362  # of a clip
 _NO_GUIDANCE = "the model is distilled, and has no guidance"
 _REFUSED = {
     **dict.fromkeys(("guidance_scale", "guidance_scale_2", "true_cfg_scale", "audio_guidance_scale"), _NO_GUIDANCE),
@@ -54,7 +55,7 @@ class BodyCondition(Checked):
     type: Literal["image", "video", "video_audio", "audio"]
     uri: str = Field(min_length=1, repr=False)
     role: Literal["keyframe", "reference"]
-    frame_index: int | None = Field(None, ge=-1, le=0)
+    frame_index: int | None = Field(None, ge=-_MOST_FRAMES, lt=_MOST_FRAMES)  # from the end, if negative
     start_time_seconds: float = Field(0, ge=0)
 
 
@@ -70,7 +71,7 @@ class Body(Checked):
     prompt: str
     task: Task
     target: BodyTarget = BodyTarget()
-    conditions: tuple[BodyCondition, ...] = Field((), max_length=MAX_REFERENCES + 2)  # and two keyframes
+    conditions: tuple[BodyCondition, ...] = Field((), max_length=MAX_REFERENCES + MAX_GUIDES + 2)
     seconds: float | None = None
     width: int | None = None
     height: int | None = None
@@ -86,6 +87,8 @@ class Body(Checked):
     output_compression: int | None = Field(None, ge=0, le=100)
     x264_preset: str | None = None
     # h3's own, which Request checks
+    guides: Any = None
+    sound: Any = None
     loras: Any = None
     expand: bool = False
     sampler: Any = None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from h3.errors import InputError
+from h3.media.files import blame
 from h3.request import MAX_GUIDES, MAX_REFERENCES
 
 
@@ -21,17 +22,18 @@ def map_media(fields: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[s
             raise InputError(f'guides: expected URI@SECONDS or {{"source": URI, "at": SECONDS}}, not {entry!r:.80}.')
         return entry | {"source": file(entry.get("source"))}
 
-    def shot(entry: Any) -> Any:
+    def shot(number: int, entry: Any) -> Any:
         if not isinstance(entry, dict):
             return entry
-        return entry | map_media({name: entry[name] for name in ("references", "guides") if name in entry}, change)
+        with blame(f"Shot {number}"):
+            return entry | map_media({key: entry[key] for key in ("references", "guides") if key in entry}, change)
 
     mappers: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(("first_frame", "last_frame", "mask"), change),
         "sound": file,
         "references": lambda given: [file(entry) for entry in _listed(given, "references", MAX_REFERENCES)],
         "guides": lambda given: [guide(entry) for entry in _listed(given, "guides", MAX_GUIDES)],
-        "shots": lambda given: [shot(entry) for entry in given] if isinstance(given, list) else given,
+        "shots": lambda given: [shot(*each) for each in enumerate(given, 1)] if isinstance(given, list) else given,
     }
     return {
         name: mappers[name](value) if name in mappers and value is not None else value for name, value in fields.items()

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from h3.bodies.body_fields import MAX_OUTPUTS, Body, parse_body
+from h3.bodies.media_fields import map_media
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
+from h3.core.geometry import FPS
 from h3.errors import InputError
 from h3.media.files import blame
 from h3.media.probe import probe
-from h3.request import MAX_SECONDS, MediaFile, Request
+from h3.request import MAX_SECONDS, Guide, MediaFile, Request
 
 Resolve = Callable[[str], Path]  # a condition's `uri` to a local file, or an InputError
 
@@ -33,7 +35,7 @@ def is_body(fields: Mapping[str, Any]) -> bool:
 
 
 def read_body(fields: Mapping[str, Any], resolve: Resolve) -> Order:
-    """Raises InputError. `resolve` is called once for each condition, in order, after all else has been checked."""
+    """Raises InputError. `resolve` is called once for each file, conditions first, after all else has been checked."""
     body = parse_body(fields)
     overrides = _overrides(body)
     load_settings(Settings(), **overrides)
@@ -97,25 +99,38 @@ def _check_conditions(body: Body) -> None:
         raise InputError(f"The task {body.task} takes {needs[body.task]}.")
     if any(condition.frame_index is not None for condition in references):
         raise InputError("conditions: a reference has no frame_index.")
-    indexes = [condition.frame_index for condition in keyframes]
-    if None in indexes or len(set(indexes)) < len(indexes):
-        raise InputError("conditions: keyframes need the frame_index 0, or -1, or one of each.")
-    if any(condition.type != "image" or condition.start_time_seconds for condition in keyframes):
-        raise InputError("conditions: a keyframe has the type image, and no start_time_seconds.")
+    if any(condition.frame_index is None for condition in keyframes):
+        raise InputError("conditions: a keyframe needs a frame_index.")
+    indexes = [condition.frame_index for condition in keyframes if condition.type != "audio"]
+    if len(set(indexes)) < len(indexes):
+        raise InputError("conditions: pictures need different values of frame_index, one of each.")
+    if any(condition.type == "image" and condition.start_time_seconds for condition in keyframes):
+        raise InputError("conditions: a keyframe of the type image has no start_time_seconds.")
 
 
 def _media(body: Body, resolve: Resolve) -> dict[str, Any]:
-    media: dict[str, Any] = {"references": []}
+    def checked(uri: Any) -> Path:
+        if not isinstance(uri, str):
+            raise InputError(f"A uri is text, not {type(uri).__name__}.")
+        return resolve(uri)
+
+    media: dict[str, Any] = {"references": [], "guides": []}
     for number, condition in enumerate(body.conditions):
         with blame(f"conditions[{number}]"):
             path = resolve(condition.uri)
-        if condition.role == "keyframe":
-            media["first_frame" if condition.frame_index == 0 else "last_frame"] = path
+        # The type "video" keeps its sound track: MiniMax's own example cites it as <Audio 1>.
+        use: Literal["sound", "all"] = "sound" if condition.type == "audio" else "all"
+        file = MediaFile(path=path, start=condition.start_time_seconds, use=use)
+        if condition.frame_index is None:
+            media["references"].append(file)
+        elif condition.type == "image" and condition.frame_index in (0, -1):
+            media["last_frame" if condition.frame_index else "first_frame"] = path
         else:
-            # The type "video" keeps its sound track: MiniMax's own example cites it as <Audio 1>.
-            use: Literal["sound", "all"] = "sound" if condition.type == "audio" else "all"
-            media["references"].append(MediaFile(path=path, start=condition.start_time_seconds, use=use))
-    return media
+            media["guides"].append(Guide(file, condition.frame_index / FPS))
+    own = map_media({"guides": body.guides or [], "sound": body.sound}, checked)
+    media["guides"] += own["guides"]
+    # A batch's automatic ids count the fields that are set, so those that say nothing are left out.
+    return {name: value for name, value in (own | media).items() if value or name == "references"}
 
 
 def _sound_seconds(request: Request) -> float | None:

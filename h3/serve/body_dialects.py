@@ -18,7 +18,8 @@ from h3.serve.uploads import chunks
 
 # A form's other fields may hold JSON.
 _TEXT = ("prompt", "model", "size", "task", "preset", "quality", "aspect", "sampler", "keep", "upscaler")
-_OWN = set(Request.model_fields) - {"prompt", "seconds", "seed", "loras", "expand", "sampler"}  # in no other dialect
+_IN_ALL = {"prompt", "seconds", "seed", "guides", "sound", "loras", "expand", "sampler"}
+_OWN = set(Request.model_fields) - _IN_ALL  # in no other dialect
 _LISTS = ("references", "conditions", "guides", "loras", "shots", "media")  # a form may repeat these
 _DEEPEST = 4
 

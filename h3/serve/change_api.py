@@ -12,7 +12,7 @@ from h3.serve.named_takes import chosen_take
 from h3.serve.posted_bodies import PostedBodies
 from h3.serve.stored_job import JobKind, StoredOrder, TakeId
 
-REMIX_STRENGTH = 0.6  # OpenAI's clients send only a prompt, so all of the clip is changed by this much
+REMIX_STRENGTH = 0.5  # OpenAI's clients send only a prompt, so all of the clip is changed by this much
 
 _SAYS_WHAT = {"during", "mask", "keep", "strength"}
 # Each route's kind of job, and whether it is one of OpenAI's that need a strength.

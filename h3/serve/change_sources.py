@@ -20,7 +20,7 @@ from h3.serve.http_refusals import NotFound
 from h3.serve.store import Store
 from h3.serve.stored_job import StoredJob, TakeId
 from h3.serve.titles import download_name
-from h3.serve.trusted_record import trusted
+from h3.serve.trusted_record import RecordFilter
 from h3.serve.uploads import Uploads
 
 
@@ -29,7 +29,6 @@ class OpenedSource:
     video: Path
     latents: Path | None
     facts: TakeFacts  # with a trusted record, if the video has one
-    missing_loras: list[str]
     warnings: list[str]
 
 
@@ -45,6 +44,7 @@ class ChangeSources:
     def __init__(self, folder: Path, store: Store, clips: Clips, catalogue: Catalogue, uploads: Uploads) -> None:
         self.folder, self._store, self._clips = folder, store, clips
         self._catalogue, self._uploads = catalogue, uploads
+        self._records = RecordFilter(catalogue, uploads)
         self._footage = lru_cache(8)(open_footage)  # it decodes every frame, and an upload never changes
         folder.mkdir(exist_ok=True)
 
@@ -91,22 +91,20 @@ class ChangeSources:
         return self.folder / f"{job_id}.mp4", self.folder / f"{job_id}{LATENTS}"
 
     def _of_take(self, video: Path, latents: Path | None, name: str, extending: bool) -> OpenedSource:
-        record, missing = trusted(Record.read(video), self._catalogue, self._uploads, own=True)
-        sampled = record.sampled
-        if not latents or (extending and sampled.lead + record.frames != sampled.frames):
-            # It will be encoded again. An extension needs the padding before the first frame, not after the last.
-            padded = self._catalogue.geometry.frames(TakeFacts.of_record(record).seconds)
-            sampled = replace(sampled, frames=padded, lead=padded - record.frames if extending else 0)
-        facts = replace(TakeFacts.of_record(record), name=name, sampled=sampled)
-        return OpenedSource(video, latents, facts, missing, [])
+        record = self._records.trusted(Record.read(video))
+        facts = replace(TakeFacts.of_record(record), name=name)
+        if not latents or (extending and facts.sampled.lead + facts.frames < facts.sampled.frames):
+            facts = facts.padded(self._catalogue.geometry, extending)  # it will be encoded again
+        return OpenedSource(video, latents, facts, [])
 
     def _of_upload(self, video: Path, extending: bool) -> OpenedSource:
         if video.suffix.lower() == ".safetensors":  # a rank would take it for latents
             raise InputError(f"{video.name}: a video's name cannot end in .safetensors.")
-        footage, missing = self._footage(video), list[str]()
+        footage = self._footage(video)
         facts = TakeFacts.of_footage(footage, self._catalogue.geometry, pad_start=extending)
         if facts.record:
-            record, missing = trusted(facts.record, self._catalogue, self._uploads, own=False)
-            shape = {"width": facts.size.width, "height": facts.size.height, "frames": facts.frames}
-            facts = replace(facts, record=replace(record, canvas=facts.sampled, **shape))  # type: ignore[arg-type]
-        return OpenedSource(video, None, facts, missing, [f"{facts.name}: {line}" for line in footage.warnings])
+            record = self._records.trusted(facts.record)
+            if record.frames != facts.frames:  # it has been trimmed since, so the times of its guides do not hold
+                record.request.pop("seconds", None)
+            facts = replace(facts, record=record.framed(facts.size, facts.frames, facts.sampled))
+        return OpenedSource(video, None, facts, [f"{facts.name}: {line}" for line in footage.warnings])

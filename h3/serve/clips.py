@@ -10,6 +10,7 @@ from h3.serve.stored_job import StoredOrder
 
 KINDS = {"video": ".mp4", "thumbnail": ".jpg", "last_frame": "-last.png"}
 LATENTS = ".latents.safetensors"
+EXTENSION = ".extension"  # ends the name of the folder for an unfinished extension's windows
 
 _SPARE_BYTES = 16 * 2**20  # left free, so that the store can still be written
 _BYTES_PER_PIXEL = 0.25  # about 50 Mbit/s at 1344 x 768, which is generous for H.264
@@ -40,7 +41,7 @@ class Clips:
             for path in [*(self.file(job_id, take, kind) for kind in KINDS), *latents]:
                 with suppress(OSError):  # Windows keeps a file that is being played; the next start removes it
                     path.unlink()
-            shutil.rmtree(self.folder / job_id / f"{take}.windows", ignore_errors=True)  # of an unfinished extension
+            shutil.rmtree(self.folder / job_id / f"{take}{EXTENSION}", ignore_errors=True)
 
     def tidy(self, job_id: str) -> None:
         """Remove what a killed worker was half way through writing. Kept latents stay, for `h3 decode`."""

@@ -13,7 +13,7 @@ from h3.serve.change_sources import ChangeSources
 from h3.serve.client_uris import Sources
 from h3.serve.order_outlines import Outline, Outliner
 from h3.serve.plan_cache import PlanCache
-from h3.serve.serve_options import MAX_SHOTS, MAX_TAKES
+from h3.serve.serve_options import MAX_TAKES
 from h3.serve.store import Store
 from h3.serve.stored_job import JobKind, StoredOrder, TakeId
 from h3.story import Story
@@ -47,11 +47,6 @@ class Drafts:
         change = self._catalogue.order(CHANGES[kind], fields, self._uris.resolve)
         opened = self._sources.open(source, extending=kind == "extend")
         take = opened.facts
-        if opened.missing_loras and change.loras is None:
-            raise InputError(
-                f"{take.name} was made with {opened.missing_loras[0]!r:.120}, a LoRA that this server lacks. "
-                "Give `loras`, which may be empty."
-            )
         if change.seed is None:
             inherited = take.record.request.get("seed") if take.record and isinstance(change, Upscale) else None
             change = change.replace(seed=_seeded({"seed": inherited})["seed"])
@@ -94,8 +89,6 @@ class Drafts:
         """Checked as in Python, but not yet planned."""
         if fields.get("folder") is not None:
             raise InputError("folder: the server keeps a story's windows in a folder of its own.")
-        if isinstance(shots := fields.get("shots"), list) and len(shots) > MAX_SHOTS:
-            raise InputError(f"This server takes at most {MAX_SHOTS} shots in a story, not {len(shots)}.")
         try:
             return self._catalogue.order(Story, fields, resolve or self._uris.resolve)
         except InputError as error:

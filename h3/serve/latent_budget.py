@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from h3.serve.clips import LATENTS, Clips
+from h3.serve.clips import EXTENSION, LATENTS, Clips
 from h3.serve.serve_options import ServeOptions
 from h3.serve.store import Store
 from h3.serve.stored_job import StoredJob
@@ -82,7 +82,7 @@ class LatentBudget:
             return _needed_if_active(self._store.find(name.name.removesuffix(LATENTS)))
         if (job := self._store.find(name.relative_to(self._clips.folder).parts[0])) is None:
             return _NEEDED  # not this store's to remove
-        if name.parent.suffix == ".windows":  # of an extension
+        if name.parent.suffix == EXTENSION:
             return _needed_if_active(job)
         for take in job.done:
             if name == self._clips.latents(job.id, take.number):

@@ -1,7 +1,7 @@
 """What an edit, an extension, an upscale or a story amounts to, found as its recipe would find it, but with no rank."""
 
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -139,10 +139,8 @@ class Outliner:
 def shot_spans(story: Story, geometry: Geometry) -> list[dict[str, Any]]:
     """Each shot's number from 1, its `start` and `end` in the finished film's seconds, and the seed that it has."""
     film = plan_story(story, story.seed or 0, geometry)
-    # A window's title starts "Shot N".
-    firsts = [next(own) for _, own in groupby(film.windows, lambda window: window.title.split()[1].rstrip(","))]
-    edges = [window.scene_start + window.frames.start + window.overlap for window in firsts] + [film.frames]
+    seeds = {window.scene_start + window.frames.start + window.overlap: window.request.seed for window in film.windows}
     return [
-        {"shot": number, "start": round(start / FPS, 4), "end": round(end / FPS, 4), "seed": window.request.seed}
-        for number, (window, (start, end)) in enumerate(zip(firsts, pairwise(edges), strict=True), 1)
+        {"shot": number, "start": round(start / FPS, 4), "end": round(end / FPS, 4), "seed": seeds[start]}
+        for number, (start, end) in enumerate(pairwise([*film.starts, film.frames]), 1)
     ]

@@ -12,7 +12,6 @@ from h3.core.checked import Checked
 from h3.core.paths import typed_path
 
 MAX_TAKES = 10
-MAX_SHOTS = 500
 MAX_INPUT_PIXELS = 8192 * 8192
 _SHORTEST_KEY = 8
 

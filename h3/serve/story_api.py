@@ -78,7 +78,7 @@ def story_routes(bodies: PostedBodies) -> APIRouter:
     async def open_file(request: Request) -> dict[str, Any]:
         def opened(body: dict[str, Any]) -> dict[str, Any]:
             fields, missing = unpacked(body)
-            absent = {uploads.folder / "missing" / str(number): name for number, name in enumerate(missing)}
+            absent = {uploads.absent / str(number): name for number, name in enumerate(missing)}
             paths, names = {name: path for path, name in absent.items()}, {uploads.uri(p): n for p, n in absent.items()}
             story = drafts.read_story(fields, lambda uri: paths.get(str(uri)) or service.sources.resolve(uri))
             told = map_media(service.catalogue.fields(story), lambda uri: names.get(uri, uri))

@@ -4,15 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 
 from h3.changes import Change, Edit, Extend, Upscale
 from h3.clip import Clip, LongClip
-from h3.core.geometry import Geometry, Size
+from h3.core.geometry import Geometry
+from h3.editing.source import Source
+from h3.editing.take import TakeFacts, even_frames
 from h3.latents import SUFFIX, Latents, latents_beside, latents_of
 from h3.media import open_footage
-from h3.request import Request
+from h3.request import Request, Sound
 from h3.serve.rank_messages import GenerateTask
+from h3.stages.stages import Stages
 from h3.story import Story
 
 _POSTER_SIDE = 480
@@ -31,21 +35,20 @@ _USED = (
 )
 
 
-def order_of(task: GenerateTask) -> Request | Edit | Extend | Upscale | Story:
+def order_of(task: GenerateTask, stages: Stages) -> Request | Edit | Extend | Upscale | Story:
     """A change gets its source as a Clip with the server's record, so that the one in the file is never read."""
     order, source = task.request, task.source
     if not source or not isinstance(order, Change):
         return order
     footage, record = open_footage(order.source), source.record
-    rate = footage.sample_rate or Geometry.sample_rate
-    clip = LongClip(
-        lambda: footage.read(Size(record.width, record.height)),
-        audio=footage.sound(rate),
-        sample_rate=rate,
-        record=record,
-        timings={},
-        latents=source.latents and replace(Latents.load(source.latents), record=record),
-    )
+    kept = replace(Latents.load(source.latents), record=record) if source.latents else None
+    if kept and record.source_pixels:  # its picture is the MP4's, but the sound in its latents has not been through AAC
+        with torch.no_grad(), stages.on_device():
+            sound = Source(TakeFacts.of_record(record), kept, None).sound(stages)
+    else:
+        sound = Sound(footage.sound(rate := footage.sample_rate or Geometry.sample_rate), rate)
+    fields = {"audio": sound.samples, "sample_rate": sound.rate, "record": record, "timings": {}, "latents": kept}
+    clip = LongClip(lambda: even_frames(footage), **fields)
     return order.replace(source=clip)
 
 

@@ -32,6 +32,7 @@ def chunks(file: IO[bytes]) -> Iterator[bytes]:
 class Uploads:
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self.folder, self.max_bytes = folder, max_bytes
+        self.absent = folder / "absent"  # is never made: a path in it stands for a file that the server lacks
         folder.mkdir(exist_ok=True)
 
     def add(self, content: Iterable[bytes], name: str) -> Path:

@@ -82,7 +82,7 @@ class Worker:
             torch.cuda.reset_peak_memory_stats(device)
         self._previewed = 0.0
         with self._pipeline.world.job():
-            order = order_of(task)
+            order = order_of(task, self._pipeline.stages(Monitor(self._report if self._leads else None, self._link)))
         clip = self._pipeline.run(
             order,
             output=task.files["video"],

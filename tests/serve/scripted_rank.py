@@ -1,11 +1,22 @@
 """Stands in for a rank, without torch. The prompt says how it behaves."""
 
 import os
+import shutil
 import signal
 import time
 
 from h3.events import Progress
-from h3.serve.rank_messages import Broken, Expanded, ExpandTask, Generated, ProgressNews, Refused, Started
+from h3.serve.rank_messages import (
+    Answer,
+    Broken,
+    Expanded,
+    ExpandTask,
+    ExportTask,
+    Generated,
+    ProgressNews,
+    Refused,
+    Started,
+)
 from h3.serve.worker import explain
 from h3.serve.worker_link import Link
 
@@ -22,6 +33,10 @@ def run_rank(folder, rank, ranks, incoming, outgoing):
         task = link.next_task()
         if isinstance(task, ExpandTask):
             link.send(Expanded(prompt=task.request.prompt.upper(), source="model", warnings=[]))
+            continue
+        if isinstance(task, ExportTask):  # it fails to make a GIF, and copies the latents for anything else
+            shutil.copy(task.latents, task.target)
+            link.send(Refused(error="No GIF today.") if task.target.endswith(".gif") else Answer())
             continue
         link.send(ProgressNews(progress=Progress("denoise", 0, 2, 0)))
         while (folder / "hold").exists() and not link.is_set():

@@ -1,6 +1,6 @@
 """Fields that SGLang and h3 name differently, over HTTP."""
 
-from tests.serve.support import refusal, write_lora
+from tests.serve.support import data_uri, refusal, write_lora
 
 BODY = {"task": "t2va", "prompt": "A kite", "target": {"short_edge": 96, "aspect_ratio": "1:1", "duration_seconds": 4}}
 
@@ -29,6 +29,23 @@ def test_a_list_of_seeds_is_kept_or_refused_and_never_changed(connect):
     order = order_of(client, json=BODY | {"seed": [7, 8], "n": 2})
     assert (order.request["seed"], order.takes) == (7, 2)
     assert "consecutive" in refusal(client.post("/v1/videos", json=BODY | {"seed": [7, 3], "n": 2}), 400)
+
+
+def test_guides_and_a_sound_are_taken_in_every_dialect_and_in_forms(connect, media):
+    client, picture = connect(media_dir=media), data_uri(media / "wide.png")
+    given = {"guides": ["wide.png@1", "wide.png@2.5"], "sound": "voice.wav"}
+    keyframes = [{"type": "image", "role": "keyframe", "uri": picture, "frame_index": index} for index in (24, 60)]
+    bodies = [BODY | given, {"prompt": "A kite"} | given, {"prompt": "A kite", "steps": 3} | given]
+    orders = [order_of(client, json=body) for body in bodies]
+    orders.append(order_of(client, json=BODY | {"task": "fl2va", "conditions": keyframes, "sound": "voice.wav"}))
+    typed = [("guides", (None, guide)) for guide in given["guides"]]
+    sent = [("guides[][source]", ("a.png", (media / "wide.png").read_bytes()))]
+    sent = [*sent, ("guides[][at]", (None, "1")), *sent, ("guides[][at]", (None, "2.5"))]
+    rest = [("prompt", (None, "A kite")), ("sound", ("voice.wav", (media / "voice.wav").read_bytes()))]
+    orders += [order_of(client, files=guides + rest) for guides in (typed, sent)]
+    for order in orders:
+        request = client.service.catalogue.request(order.request)
+        assert ([guide.at for guide in request.guides], request.sound.path.name) == ([1, 2.5], "voice.wav")
 
 
 def test_a_sampler_is_taken_in_every_dialect_and_does_not_decide_which(connect):

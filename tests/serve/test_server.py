@@ -219,12 +219,17 @@ def test_a_take_is_edited_extended_upscaled_and_exported(server):
 
 def test_uploads_are_changed_and_their_records_name_no_path(server, media, tmp_path):
     forged = write_take(
-        tmp_path / "forged.mp4", {"prompt": "A kite", "first_frame": str(media / "wide.png")}, frames=30
+        tmp_path / "forged.mp4",
+        {"prompt": "A kite", "seconds": 1.25, "first_frame": str(media / "wide.png")},
+        frames=30,
     )
     video = planned_and_made(server, "/v1/videos/edits", video=data_uri(forged))
     assert Record.read(video["file_path"]).request["first_frame"] is None
     assert any("without its first frame" in line for line in video["warnings"])
-    planned_and_made(server, "/v1/videos/extensions", video="walk.mp4", prompt="A kite", seconds=0.7)
+    longer = planned_and_made(server, "/v1/videos/extensions", video="walk.mp4", prompt="A kite", seconds=0.7)
+    again = planned_and_made(server, f"/v1/videos/{longer['id']}/edit", during="2.5-end", context=0, keep="sound")
+    heard = (latents(each).own_sound.samples[:, :70_000] for each in (longer, again))
+    assert np.array_equal(*heard)  # the upload's sound has not been through AAC again
 
 
 def test_a_story_is_filmed_one_shot_is_made_again_and_its_file_runs(server, tmp_path):
