@@ -13,7 +13,7 @@ LATENTS = ".latents.safetensors"
 EXTENSION = ".extension"  # ends the name of the folder for an unfinished extension's windows
 
 _SPARE_BYTES = 16 * 2**20  # left free, so that the store can still be written
-_BYTES_PER_PIXEL = 0.25  # about 50 Mbit/s at 1344 x 768, which is generous for H.264
+_BYTES_PER_PIXEL = 0.5  # half for H.264, a generous 50 Mbit/s at 1344 x 768; half for two copies of the latents
 
 
 class Clips:

@@ -150,7 +150,8 @@ class Service:
 
     def export(self, take: TakeId, kind: str, *, lossless: bool = False, quick: bool = False) -> Export:
         """Start making a mov, wav, gif, webp or zip of a take, or learn how far that is. See `Exports.start`."""
-        export = self._exports.start(take, kind, lossless=lossless, quick=quick)
+        with self.latents.lock:
+            export = self._exports.start(take, kind, lossless=lossless, quick=quick)
         if export.from_latents:
             self.latents.touch(take.job_id, take.take)
         return export

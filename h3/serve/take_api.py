@@ -67,6 +67,8 @@ def take_routes(service: Service) -> APIRouter:
             progress = 100 if status == "completed" else min(99, int(100 * made.share))
             error = made.error and {"code": "failed", "message": str(made.error)}
             return JSONResponse(reply | {"progress": progress, "error": error})
+        if made.error:  # an earlier try's
+            made, name = await anyio.to_thread.run_sync(start)
         while made.active:
             if await request.is_disconnected():
                 return Response(status_code=204)

@@ -68,7 +68,7 @@ class RecordFilter:
             edit["source_request"] = self._request(past.source_request)
         if past.story:
             shared = self._request({"references": past.story.references}).get("references", [])
-            shots = [{"references": []} | self._request(shot) for shot in past.story.shots]
+            shots = [{"references": [], **self._request(shot)} for shot in past.story.shots]
             edit["story"] = {"references": shared, "shots": shots}
         return edit
 

@@ -72,7 +72,7 @@ def test_a_bad_story_is_refused_with_its_shot(client, media):
         ({"shots": ["A"], "references": [path]}, "reads no paths"),
         ({"shots": ["A"], "sound": picture}, "sound"),
         ({"shots": ["A"], "folder": "windows"}, "a folder of its own"),
-        ({"shots": [{"prompt": "A", "seconds": 1}] * 501}, "at most 500 shots"),
+        ({"shots": [{"prompt": "A", "seconds": 1}] * 501}, "at most 500"),
         ({"story": "shots = "}, "not TOML"),
         ({"story": "format = 2"}, "Upgrade h3"),
         ({"story": FILE}, "Voice.wav'. Send that file"),
