@@ -143,16 +143,18 @@ def _record(source: Path) -> "Record | None":
     from h3.media.probe import probe
     from h3.record import Record
 
-    if source.suffix.lower() == ".safetensors":
-        from h3.latents import Latents
+    if source.suffix.lower() != ".safetensors":
+        with blame(source):
+            if probe(source).kind == "sound":
+                raise InputError("it is a sound, with no picture.")
+        with suppress(InputError):
+            return Record.read(source)
 
-        return Latents.load(source).record
-    with suppress(InputError):
-        return Record.read(source)
-    with blame(source):
-        if probe(source).kind == "sound":
-            raise InputError("it is a sound, with no picture.")
-    return None
+    from h3.latents import Latents, latents_of
+
+    # A GIF or a WebP holds no record, but its latents do.
+    kept = source if source.suffix.lower() == ".safetensors" else latents_of(source)
+    return Latents.load(kept).record if kept else None
 
 
 def _free_name(source: Path, ending: str) -> str:

@@ -8,7 +8,6 @@ from torch import Tensor
 from h3.changes import Upscale
 from h3.checkpoint.hub import download_file
 from h3.checkpoint.upscaler_file import (
-    TRAINED_SCALE,
     UPSCALER_FILE,
     UPSCALER_REPO,
     UPSCALER_REVISION,
@@ -43,8 +42,6 @@ def upscale_take(stages: Stages, upscale: Upscale, output: Output) -> Clip:
     sampled = replace(take.sampled, width=size.width, height=size.height)
     # Only rank 0 runs the network, so only it needs the file.
     network, notes = world.share(None if world.rank else _find_upscaler(upscale, take, stages))
-    if network and size.width > TRAINED_SCALE * take.sampled.width:
-        notes.append(f"The latent upscaler was trained to enlarge at most {TRAINED_SCALE} times, and this is more.")
     # A size beyond the model's own is the very point here.
     job = replace(job, warnings=tuple(line for line in job.warnings if "larger than the model was made" not in line))
     job, sound = job.warning(*source.warnings, *lost, *notes), source.sound(stages)

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from h3.errors import InputError
 from h3.record import Record, came_from_memory, files_named
 
 UNTIMED = ("references", "reference_short_edge")
@@ -18,6 +19,13 @@ class Origin(NamedTuple):
 
 def origin_at(record: Record, seconds: float) -> Origin:
     """What made the picture at this time. A film has a prompt for each shot, and a retake may have had its own."""
+    try:
+        return _origin_at(record, seconds)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise InputError("The clip's record is damaged at 'edits'.") from None
+
+
+def _origin_at(record: Record, seconds: float) -> Origin:
     origin = Origin(record.request, record.expanded_prompt)
     for edit in reversed(record.edits):
         if edit.get("kind") == "story":

@@ -30,10 +30,11 @@ def test_each_change_takes_its_model_and_settings_from_the_clip(command, kept):
         0,
         "take-edit.mp4: 64x32, 2.33 s, seed 2, new picture 0.75-1.25 s, new sound 0.80-1.20 s, from sigma 1.000\n",
     )
-    assert "64x32, 3.04 s" in command("extend", "take-edit.mp4", "It sits.", "--seconds", 0.5, "--keep-latents")[1]
-    status, line, log = command("upscale", "take-edit-extend.latents.safetensors", "--short-edge", 64)
-    assert line.startswith("take-edit-extend-upscale.mp4: 128x64, 3.04 s") and "through its pixels" in log
-    record = Record.read("take-edit-extend-upscale.mp4")
+    to_gif = ["--seconds", 0.5, "-o", "long.gif", "--keep-latents"]
+    assert "64x32, 3.04 s" in command("extend", "take-edit.mp4", "It sits.", *to_gif)[1]
+    status, line, log = command("upscale", "long.gif", "--short-edge", 64)
+    assert line.startswith("long-upscale.mp4: 128x64, 3.04 s") and "through its pixels" in log
+    record = Record.read("long-upscale.mp4")
     assert [entry["kind"] for entry in record.edits] == ["edit", "extend", "upscale"] and record.request["steps"] == 1
 
 

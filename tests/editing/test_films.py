@@ -2,6 +2,7 @@
 
 import random
 import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from h3.clip import LongClip
 from h3.core.timeline import sound_at
 from h3.editing.film_plan import plan_story
 from h3.latents import Latents
-from h3.media import read_clip
+from h3.media import audio_fault, open_export, read_clip
 from h3.models.encoders import audio_vae
 from h3.record import Record
 from h3.stages.stages import Stages
@@ -67,6 +68,18 @@ def test_a_stopped_story_resumes_to_the_same_bytes(pipe, checkpoint, jobs, seed)
     assert [job.request.prompt for job in jobs] == ["Dusk"]
     pipe.story(told.replace(seed=resumed.seed), output="b.mp4")
     assert len(jobs) == 4 and Path("a.mp4").read_bytes() == Path("b.mp4").read_bytes()
+
+
+def test_a_stopped_extension_resumes_and_leaves_a_storys_folder_alone(pipe, take, jobs, tmp_path):
+    (tmp_path / "a.windows").mkdir()
+    (tmp_path / "a.windows" / "seed.txt").write_text("5")
+    stop = threading.Event()
+    with pytest.raises(h3.Cancelled):
+        pipe.extend(
+            take, seconds=0.5, output="a.mp4", cancel=stop, on_progress=lambda now: now.stage == "decode" and stop.set()
+        )
+    assert pipe.extend(take, seconds=0.5, output="a.mp4").seed == jobs[0].seed and len(jobs) == 1
+    assert names(tmp_path) == ["a.mp4", "a.windows"] and names(tmp_path / "a.windows") == ["seed.txt"]
 
 
 def test_only_what_depends_on_a_change_is_made_again(pipe, jobs, monkeypatch):
@@ -148,3 +161,15 @@ def test_a_long_film_is_decoded_only_when_its_frames_are_wanted(pipe, monkeypatc
     assert clip.latents.audio.shape[1] > audio_vae._PIECE
     monkeypatch.setattr(audio_vae, "_PIECE", 10**6)
     np.testing.assert_allclose(pipe.decode(clip.latents, output="out.wav").audio, clip.audio, atol=1e-5)
+
+
+def test_a_films_sound_is_checked_and_written_without_a_copy():
+    audio = stereo(20 * 32_000)
+    tracemalloc.start()
+    try:
+        assert audio_fault(audio) is None
+        with open_export("out.wav", width=2, height=2, frames=20 * 24, audio=audio):
+            peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < audio.nbytes / 4

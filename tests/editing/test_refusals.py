@@ -53,6 +53,7 @@ def test_a_bad_source(pipe, take, foreign, no_weights, tmp_path):
     for source, words in [
         (replace(take.latents, video=take.latents.video[:3]), "do not fit"),
         (replace(take.latents, record=replace(take.record, model="demo")), "made with demo, and do not fit"),
+        (replace(take.latents, record=replace(take.record, edits=[{"kind": "story"}])), "damaged at 'edits'"),
         (foreign, "phone.mov was not made by h3, so it has no prompt"),
         ("still.png", "still.png: it is a still picture"),
         ("song.wav", "song.wav: it is a sound"),
