@@ -34,7 +34,7 @@ class Project:
         self.forgotten = set()  # the files that were there when the manifest was lost
         for name in PICTURES:
             (folder / name).parent.mkdir(parents=True)
-            self.repaint(name)
+        self.repaint()
         self.jobs, self.steps = [self.job() | {"id": "1"}, self.job(), self.job()], 1
 
     def job(self):
@@ -42,8 +42,9 @@ class Project:
         given = {"prompt": choose(["A ball", "A fox"]), "seed": choose([None, None, 1])}
         return given | {"first_frame": choose([None, *PICTURES]), "id": choose([None, *"12345"])}
 
-    def repaint(self, name=None):
-        picture(32, 32, seed=self.random.randrange(3)).save(self.folder / (name or self.random.choice(PICTURES)))
+    def repaint(self):
+        for name in PICTURES:
+            picture(32, 32, seed=self.random.randrange(3)).save(self.folder / name)
 
     def edit_a_row(self):
         field = self.random.choice(["prompt", "seed", "first_frame", "id"])
@@ -141,7 +142,7 @@ class Project:
         self.precious |= set(found.values())
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("H3_FUZZ", 1)) * 3))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("H3_FUZZ", 1)) * 4))
 def test_nothing_is_lost_or_mistaken(quick, pipeline, tmp_path, seed):
     project = Project(pipeline, tmp_path / "project", seed)
     common = [project.edit_a_row, project.add_or_remove_a_row, project.reorder, project.renumber, project.repaint]
