@@ -137,14 +137,16 @@ def test_job_files(tmp_path):
 
 
 def test_jobs_that_are_read_are_then_checked(quick, pipeline, tmp_path):
-    for name in ("a.png", "b.png"):
-        shutil.copy(STORED / "1.batch/first.png", tmp_path / name)
+    shutil.copy(STORED / "1.batch/first.png", tmp_path / "a.png")
+    jobs = [
+        JOBS[0] | {"loras": []},
+        {"prompt": "A cat", "first_frame": "a.png", "guides": [{"source": "a.png", "at": 1}]},
+    ]
 
     def attempt(rng):
-        (tmp_path / "j.json").write_text(json.dumps(misfilled(JOBS, rng)))
-        outcome = Batch(tmp_path / "j.json", tmp_path / "out", {"short_edge": 32}).run(pipeline, check_only=True)
-        if outcome.pending < 2:
-            raise h3.InputError("The job that was good is refused.")
+        (tmp_path / "j.json").write_text(json.dumps(misfilled(jobs, rng)))
+        if Batch(tmp_path / "j.json", tmp_path / "out", {"short_edge": 32}).run(pipeline, check_only=True).failed:
+            raise h3.InputError("A job is refused.")
 
     tried(25, attempt)
 
