@@ -39,6 +39,6 @@ class HeldOutCase:
 
 def each_case(work: Callable[[int], Result], cases: Iterable[int] = range(HELD_OUT)) -> list[Result]:
     """So small a model leaves a GPU waiting for Python, so every core gets a process."""
-    processes, context = min(12, os.cpu_count() or 1), multiprocessing.get_context("spawn")
+    processes, context = min(16, os.cpu_count() or 1), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(processes, context, torch.set_num_threads, (1,)) as pool:
         return list(pool.map(work, cases))

@@ -127,7 +127,7 @@ class Plan:
     device: torch.device
     seed: int = 0
     steps: dict[str, int] = field(
-        default_factory=lambda: {"text": 300, "video": 2000, "audio": 800, "dit": 4000, "editing": 4000}
+        default_factory=lambda: {"text": 300, "video": 2000, "audio": 800, "dit": 4000, "editing": 3500}
     )
     buckets: tuple[Bucket, ...] = BUCKETS
     editing_buckets: tuple[Bucket, ...] = EDITING_BUCKETS
