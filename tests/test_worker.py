@@ -4,12 +4,18 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from h3 import Pipeline, Request
-from h3.media import read_clip
+from h3.clip import LongClip
+from h3.latents import Latents, latents_of
+from h3.media import open_footage, read_clip
+from h3.record import Record
 from h3.serve.rank_messages import Answer, ExpandTask, GenerateTask, PreviewNews, ProgressNews
+from h3.serve.take_files import finish_files
 from h3.serve.worker import Worker
+from tests.serve.support import write_take
 
 
 class Finished(Exception):
@@ -49,3 +55,14 @@ def test_a_rank_reports_previews_refusals_and_its_clip(device, tmp_path):
     strip = Image.open(io.BytesIO(preview.jpeg))
     assert (preview.frames, strip.size) == (7, (80, 7 * 48))
     assert np.asarray(Image.open(files["last_frame"])).shape == read_clip(files["video"])[0].shape[1:]
+
+
+def test_a_films_pictures_come_from_its_file_and_its_latents_get_their_plain_name(tmp_path):
+    files = {"video": write_take(tmp_path / "0.mp4", {}), "thumbnail": tmp_path / "0.jpg"}
+    files["last_frame"], record = tmp_path / "0.png", Record.read(files["video"])
+    (tmp_path / "0.latents.safetensors").write_text("Left by a try that was killed.")
+    Latents(torch.ones(1), torch.ones(1), record).save(tmp_path / "0.2.latents.safetensors", of=files["video"])
+    finish_files(LongClip(lambda: pytest.fail("decoded again"), record=record), files)
+    last = list(open_footage(files["video"]).read())[-1][-1]
+    assert np.array_equal(Image.open(files["last_frame"]), last)
+    assert list(tmp_path.glob("*.safetensors")) == [latents_of(files["video"])] == [tmp_path / "0.latents.safetensors"]

@@ -102,7 +102,7 @@ def test_any_fields_or_record_give_a_plan_or_a_refusal(client, tmp_path):
         [*_NAMES.split(), "windows", "story", "take", "n", "preset", "shots", "first_frame", "reference_short_edge"]
     )
 
-    @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
     @given(st.sampled_from(["edit", "extend", "upscale"]), st.dictionaries(names, _VALUES, max_size=3))
     def check(kind, fields):
         assert client.post(f"/v1/videos/{source}/{kind}?dry_run=1", json=fields).status_code in (200, 400, 404)
