@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import Qwen3VLConfig, Qwen3VLModel
+from transformers.initialization import no_init_weights
 
 from h3.checkpoint.modules import empty, fill, hollow, shapes_of
 from h3.checkpoint.tensors import Tensors, Wanted
@@ -28,7 +29,8 @@ class TextEncoder:
         if (found := settings.text_config.num_hidden_layers) < LAYERS:
             raise CheckpointError(f"H3 reads layer {LAYERS} of its text encoder, and this one has {found} layers.")
         settings.text_config.num_hidden_layers = LAYERS
-        self._model = hollow(lambda: Qwen3VLModel(settings))
+        with no_init_weights():  # initialising weights that hold no data yet would still take half a second
+            self._model = hollow(lambda: Qwen3VLModel(settings))
         self._model.language_model.norm = nn.Identity()
         self._model.language_model.rotary_emb.to(device)
         self._device, self._dtype = device, dtype
