@@ -1,5 +1,7 @@
 """The whole pipeline against diffusers' from the same seed, in float32."""
 
+from functools import cached_property
+
 import numpy as np
 import pytest
 import torch
@@ -47,8 +49,11 @@ class Oracle:
         self.pipeline.load_components(dtype=torch.float32)
         self.pipeline.set_progress_bar_config(disable=True)
 
-    def distance(self, clip, fields):
-        """The largest difference in levels, and the relative difference in sound."""
+    @cached_property
+    def from_text(self):
+        return self.theirs({})
+
+    def theirs(self, fields):
         names = {"first_frame": "image", "last_frame": "last_image"}
         given = {names[name]: value for name, value in fields.items() if name in names}
         if "references" in fields:
@@ -61,7 +66,11 @@ class Oracle:
             output_type="np",
             **given,
         )
-        video, audio = np.round(state.get("videos")[0] * 255), state.get("audio")[0].numpy()
+        return np.round(state.get("videos")[0] * 255), state.get("audio")[0].numpy()
+
+    def distance(self, clip, fields):
+        """The largest difference in levels, and the relative difference in sound."""
+        video, audio = self.theirs(fields) if fields else self.from_text
         assert (clip.frames.shape, clip.audio.shape) == (video.shape, audio.shape)
         assert video.std() > 20
         assert audio.std() > 1e-3

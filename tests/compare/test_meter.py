@@ -1,14 +1,14 @@
 """The count of arithmetic behind `h3 bench quality`."""
 
-import numpy as np
 import pytest
+import torch
 
 import h3
 from h3.bench.quality import variants
 from h3.bench.quality_meter import MeteredPipeline
 from h3.config.presets import load_settings
 
-REQUEST = h3.Request(prompt="A red ball", seconds=5, width=160, height=96, steps=2, seed=0)
+REQUEST = h3.Request(prompt="A red ball", seconds=2, width=160, height=96, steps=2, seed=0)
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def run():
 
     def run(settings, random_blocks=False, **changes):
         pipeline.settings, pipeline.random_blocks = settings, random_blocks
-        return pipeline.generate(REQUEST.replace(**changes)).frames, pipeline.meter.operations
+        return pipeline.sample(REQUEST.replace(**changes)).video, pipeline.meter.operations
 
     return run
 
@@ -33,4 +33,4 @@ def test_the_control_keeps_other_blocks_at_the_same_cost(run):
     settings = variants()
     (routed, cost), (drawn, same) = run(settings["SubBlock 8"]), run(settings["random blocks 8"], True)
     assert cost == same < run(settings["exact"])[1]
-    assert not np.array_equal(routed, drawn)
+    assert not torch.equal(routed, drawn)

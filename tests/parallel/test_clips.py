@@ -33,24 +33,30 @@ CASES = {
     "step cache": (h3.Request(**SHORT | {"steps": 6}), {"cache": {"threshold": 10}}),
 }
 ONCE = ("three tiles", "step cache")  # the groups make no difference to what these show
+ALWAYS_WRITTEN = "8-bit"  # the groups act only on sampling, so the other cases decode just their last latents
 
 
 def clips(world, model, folder, counts):
-    """{case: (the MP4's md5 for each group count, the last clip)}"""
+    """{case: (the md5 of the latents for each group count, that of each MP4, the last clip)}"""
     pipeline, made = h3.Pipeline.from_pretrained(model, "exact", world=world, device="cpu"), {}
     for case, (request, overrides) in CASES.items():
-        digests, output = [], Path(folder, f"{world.size}-{world.rank}.mp4")
+        sampled, written, output = [], [], Path(folder, f"{world.size}-{world.rank}.mp4")
         for groups in counts[-1:] if case in ONCE else counts:
             pipeline.settings = load_settings(parallel={"groups": groups}, **overrides)
-            clip = pipeline.generate(request, output=output)
-            digests.append(hashlib.md5(output.read_bytes()).hexdigest() if output.exists() else None)
-        made[case] = digests, clip
+            if groups == counts[-1] or case == ALWAYS_WRITTEN:
+                clip = pipeline.generate(request, output=output)
+                written.append(hashlib.md5(output.read_bytes()).hexdigest() if output.exists() else None)
+                latents = clip.latents
+            else:
+                latents = pipeline.sample(request)
+            sampled.append(hashlib.md5(latents.video.numpy().tobytes() + latents.audio.numpy().tobytes()).hexdigest())
+        made[case] = sampled, written, clip
     return made
 
 
 @pytest.fixture(scope="module")
 def alone(ten_heads, tmp_path_factory):
-    return {case: clip for case, (_, clip) in clips(World(), ten_heads, tmp_path_factory.mktemp("one"), [0]).items()}
+    return {case: clip for case, (*_, clip) in clips(World(), ten_heads, tmp_path_factory.mktemp("one"), [0]).items()}
 
 
 def test_the_cases_differ_as_they_claim_to(alone):
@@ -62,12 +68,13 @@ def test_the_cases_differ_as_they_claim_to(alone):
 @pytest.mark.parametrize(("size", "most_heads"), [(2, 5), (3, 4), (4, 3)])
 def test_every_group_count_gives_one_mp4_and_one_ranks_frames(size, most_heads, ten_heads, alone, tmp_path):
     first, *others = on_ranks(size, clips, ten_heads, tmp_path, [0, *range(2, most_heads + 1)])
-    for case, (digests, clip) in first.items():
+    for case, (sampled, digests, clip) in first.items():
+        assert len(set(sampled)) == 1, case
         assert len(set(digests)) == 1 and digests[0], case
         assert np.abs(clip.frames.astype(int) - alone[case].frames).max() <= 1, case
         np.testing.assert_allclose(clip.audio, alone[case].audio, atol=1e-3, err_msg=case)
         assert clip.record == alone[case].record
         for other in others:
-            written, theirs = other[case]
-            assert set(written) == {None}
+            their_latents, written, theirs = other[case]
+            assert their_latents == sampled and set(written) == {None}
             assert np.array_equal(theirs.frames, clip.frames) and theirs.record == clip.record
