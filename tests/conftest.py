@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,38 @@ if not torch.cuda.is_available():
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# These start first, in this order, so that no worker is left alone with a long file at the end.
+SLOWEST = (
+    "tests/kernels/msa/test_cards.py",
+    "tests/serve/",
+    "tests/train_demo/",
+    "tests/parallel/",
+    "tests/editing/",
+    "tests/kernels/",
+    "tests/batch/",
+    "tests/checkpoint/",
+    "tests/bench/",
+    "tests/test_parity.py",
+    "tests/cli/",
+)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports make many objects that are never freed. Each full garbage collection would visit them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(
+        key=lambda item: next((n for n, path in enumerate(SLOWEST) if item.nodeid.startswith(path)), len(SLOWEST))
+    )
 
 
 def pytest_runtest_setup(item):
