@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from h3.checkpoint.revisions import pinned
 from h3.config import original
 from h3.config.file_settings import RELEASED, FileSettings, Variant
 from h3.core.geometry import Geometry
@@ -67,6 +68,15 @@ class ModelConfigs:
     repo: str | None = None  # where missing weights come from; `folder` is then a snapshot named after its commit
     files: FileSettings = field(default_factory=FileSettings)
     store: Path | None = None  # a folder of single files, such as ComfyUI's models; `folder`'s weights are not used
+    revisions: dict[str, str] = field(default_factory=dict, compare=False)  # the commit in use, by Hub id
+
+    def follows(self, files: FileSettings) -> bool:
+        """Whether these settings ask for the files in use. Naming the commit that is in use anyway is no change."""
+        unpinned = {"revision": None, "revisions": ()}
+        return files.replace(**unpinned) == self.files.replace(**unpinned) and all(
+            files.revision_of(repo) in (None, commit, self.files.revision_of(repo))
+            for repo, commit in self.revisions.items()
+        )
 
     @cached_property
     def originals(self) -> dict[Variant, Path]:
@@ -185,7 +195,7 @@ def find_model(
         return ModelConfigs(name, _DEMO_FOLDER, files=files)
     path = typed_path(name)
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for an overlong name)
-        return replace(_from_hub(name, offline), files=files)
+        return _from_hub(name, offline, files)
     if path.is_file():
         path = path.parent.resolve() / path.name  # in the Hub's cache, only the link has the name
         files = files.replace(weights=tuple(dict.fromkeys((str(path), *files.weights))))
@@ -201,7 +211,7 @@ def find_model(
     if (base := typed_path(files.configs)).is_dir():
         return ModelConfigs(str(path), base.resolve(), files=files, store=store)
     try:
-        return replace(_from_hub(files.configs, offline), name=str(path), repo=None, files=files, store=store)
+        return replace(_from_hub(files.configs, offline, files), name=str(path), repo=None, store=store)
     except CheckpointError as error:
         advice = "Single files need the release's configs and tokenizer: set files.configs to a folder with them."
         raise CheckpointError(f"{str(error).rstrip('.')}. {advice}") from None
@@ -222,20 +232,28 @@ def offline_geometry(model: str | os.PathLike[str]) -> Geometry:
     return find_model(model, offline=True).geometry
 
 
-def _from_hub(name: str, offline: bool) -> ModelConfigs:
+def _from_hub(name: str, offline: bool, files: FileSettings) -> ModelConfigs:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.lower().endswith((".safetensors", ".gguf")):
         raise CheckpointError(f"The model {name!r} is not a folder, a file, a Hub id such as {RELEASED}, or {DEMO!r}.")
     if offline and name == RELEASED:
-        return _BuiltIn(name, Path(os.devnull), repo=name)
+        return _BuiltIn(name, Path(os.devnull), repo=name, files=files)
 
     from huggingface_hub import snapshot_download
 
+    held = pinned(name)  # first, so that fetching another revision's configs cannot make that one the pin
+    revision = files.revision_of(name) or held
     try:
-        snapshot = snapshot_download(name, allow_patterns=_SMALL_FILES, local_files_only=offline)
+        snapshot = Path(
+            snapshot_download(name, revision=revision, allow_patterns=_SMALL_FILES, local_files_only=offline)
+        )
     except Exception as error:  # the Hub client raises several unrelated families
         cause = "it is not in the cache" if offline else one_line(error)
+        if revision:
+            other = f" The revision in use here is {held}." if held not in (None, revision) else ""
+            raise CheckpointError(f"{name} at revision {revision} cannot be had: {cause.rstrip('.')}.{other}") from None
         raise CheckpointError(f"{name} is not a folder here, and cannot be had from the Hub: {cause}") from None
-    return ModelConfigs(name, Path(snapshot), repo=name)
+    pinned(name)  # the first commit that is fetched stays
+    return ModelConfigs(name, snapshot, repo=name, files=files, revisions={name: snapshot.name})
 
 
 def _index(folder: Path) -> dict[str, Any]:

@@ -77,6 +77,7 @@ class ModelFlags:
     weights: Annotated[list[str] | None, _model_flag(help="A file that replaces the part it holds. Repeats.")] = None
     variant: Annotated[str | None, _model_flag(help="fl2va or ref2va, for a DiT file whose name does not say.")] = None
     qkv_order: Annotated[str | None, _model_flag(help="stacked or interleaved, for an unknown DiT file.")] = None
+    revision: Annotated[str | None, _model_flag(help="A commit, branch or tag of a model on the Hub.")] = None
     lora_dir: Annotated[str | None, _model_flag(help="A folder in which LoRAs are found by name.")] = None
     max_gpu_memory: Annotated[str | None, _model_flag(help="In GiB, for each GPU. The default is what is free.")] = None
     max_host_memory: Annotated[str | None, _model_flag(help="In GiB, beside the page cache.")] = None
@@ -85,7 +86,7 @@ class ModelFlags:
         """The flags that were given, for `load_settings`."""
         files = {"weights": self.weights or None, "variant": self.variant, "qkv_order": self.qkv_order}
         tables: dict[str, dict[str, Any]] = {
-            "files": files | {"loras": self.lora_dir},
+            "files": files | {"loras": self.lora_dir, "revision": self.revision},
             "memory": {"max_gpu": self.max_gpu_memory, "max_host": self.max_host_memory},
         }
         return {name: {k: v for k, v in table.items() if v is not None} for name, table in tables.items()}

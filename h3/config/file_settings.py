@@ -1,9 +1,11 @@
 """Which files a model is read from, where its folder alone does not settle that. See docs/checkpoints.md."""
 
 import os
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
 
 from h3.core.checked import Checked
 from h3.core.paths import typed_path
@@ -24,7 +26,26 @@ def _absolute(path: Any) -> str:
     return os.path.abspath(typed_path(path))  # noqa: PTH100
 
 
+def _revision(typed: Any) -> str:
+    """It becomes part of a URL and of a path in the cache."""
+    if not isinstance(typed, str) or not re.fullmatch(r"\w[\w.-]{0,99}(/\w[\w.-]{0,99}){0,3}", typed.strip(), re.ASCII):
+        raise ValueError(f"{typed!r:.80} is not a commit, a branch or a tag.")
+    return typed.strip().lower() if re.fullmatch(r"[0-9a-fA-F]{40}", typed.strip()) else typed.strip()
+
+
+def _rows(table: Any) -> Any:
+    """Users write a table. It is held as pairs, because settings are hashable."""
+    return sorted(table.items(), key=str) if isinstance(table, Mapping) else table
+
+
+def _unset(value: Any) -> bool:
+    """Dumps leave these settings out until they are given, so digests of stored work do not change."""
+    return not value
+
+
 LocalPath = Annotated[str, BeforeValidator(_absolute)]
+Revision = Annotated[str, BeforeValidator(_revision)]
+Revisions = Annotated[tuple[tuple[str, Revision], ...], BeforeValidator(_rows), PlainSerializer(dict)]
 
 
 class FileSettings(Checked):
@@ -34,6 +55,11 @@ class FileSettings(Checked):
     configs: str = RELEASED  # a Hub id or a folder: the configs and tokenizer that single files lack
     time_embedder: LocalPath | None = None  # an unpruned DiT, which lets a pruned one take full-width AdaLN LoRAs
     loras: LocalPath | None = None  # a folder in which LoRAs are found by name
+    revision: Revision | None = Field(None, exclude_if=_unset)  # of the model on the Hub; None: the pinned commit
+    revisions: Revisions = Field((), exclude_if=_unset)  # the same by Hub id, as a record has them. `revision` wins
+
+    def revision_of(self, repo: str) -> str | None:
+        return self.revision or dict(self.revisions).get(repo)
 
     @field_validator("weights", mode="before")
     @classmethod

@@ -62,9 +62,11 @@ class Models:
 
     def check(self, settings: Settings) -> None:
         """Refuse a change to a setting that was fixed when the models were made, since it would have no effect."""
-        for name in ("dtype", "kernels", "files"):
-            if getattr(settings, name) != getattr(self._built_with, name):
-                raise InputError(f"The setting `{name}` cannot change between the jobs of one pipeline.")
+        changed = [name for name in ("dtype", "kernels") if getattr(settings, name) != getattr(self._built_with, name)]
+        if settings.files != self._built_with.files and not self.configs.follows(settings.files):
+            changed.append("files")
+        if changed:
+            raise InputError(f"The setting `{changed[0]}` cannot change between the jobs of one pipeline.")
 
     def wanted(self, part: Part) -> Wanted:
         match part:

@@ -8,6 +8,7 @@ from pathlib import Path
 from h3.checkpoint.locate import published_name
 from h3.checkpoint.loras.known import Known
 from h3.checkpoint.model_configs import ModelConfigs
+from h3.checkpoint.revisions import cached_file
 from h3.core.paths import typed_path
 from h3.errors import InputError
 
@@ -56,8 +57,6 @@ def find_loras(specs: Iterable[str], configs: ModelConfigs) -> list[tuple[Path, 
 
 def find_published(known: Known, folders: Sequence[Path]) -> Path | None:
     """The file or its ComfyUI conversion among the user's own, else in the Hub's cache."""
-    from huggingface_hub import try_to_load_from_cache
-
     held = [path for folder in folders for path in loras_in(folder) if published_name(path) in known.names]
-    cached = (try_to_load_from_cache(known.repo, name) for name in known.names)
-    return held[0] if held else next((Path(path) for path in cached if isinstance(path, str)), None)
+    cached = (cached_file(known.repo, name) for name in known.names)
+    return held[0] if held else next(filter(None, cached), None)
