@@ -57,6 +57,7 @@ class Record:
     edits: list[dict[str, Any]] = field(default_factory=list)  # what was done beyond the request, the oldest first
     canvas: Sampled | None = None  # of the latents, if not the clip's own
     source_pixels: bool = False  # some of the picture comes from another file, and the latents only approximate it
+    revisions: dict[str, str] = field(default_factory=dict)  # by Hub id, the commit that the model came from
 
     @classmethod
     def read(cls, mp4: str | os.PathLike[str]) -> "Record":
@@ -121,6 +122,8 @@ class Record:
     def to_settings(self, preset: str | None = None, config: Path | None = None, **overrides: Any) -> Settings:
         """The stored settings, as `load_settings` would lay others over them. A preset replaces what presets set."""
         stored = Settings(**self.settings)
+        if self.revisions:  # the commit itself, where the settings named a branch or nothing
+            stored = stored.replace(files=stored.files.replace(revision=None, revisions=self.revisions))
         if preset := preset or (preset_in(config) if config else None):
             stored = load_settings(preset).replace(**{name: getattr(stored, name) for name in _BESIDE_PRESETS})
         # Another sampler or turbo LoRA brings its own steps, unless steps come with it.

@@ -114,7 +114,8 @@ class Source:
         runs = _padded(resized(frames, sampled.size), sampled)
         video, audio = stages.encode(runs, sampled.size, sampled.frames, samples)
         record = self.facts.record or Record("", {"prompt": "", "seed": None}, settings_json(stages.settings), 0, 0, 0)
-        record = replace(record, model=configs.name).framed(self.facts.size, self.facts.frames, sampled)
+        record = replace(record, model=configs.name, revisions=configs.revisions)
+        record = record.framed(self.facts.size, self.facts.frames, sampled)
         return Latents(video, audio, record)
 
     def history(self, kind: str, **facts: Any) -> list[dict[str, Any]]:

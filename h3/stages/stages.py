@@ -129,6 +129,7 @@ class Stages:
             expanded_prompt=prompt if job.request.expand else None,
             warnings=warnings,
             edits=start.edits,
+            revisions=models.configs.revisions,
         )
         return Latents(picture.result, sound.result, record, start.own_sound)
 

@@ -27,11 +27,6 @@ def pairs(source):
 
 
 @pytest.fixture(scope="module")
-def plain(pipeline):
-    return short(pipeline)
-
-
-@pytest.fixture(scope="module")
 def read(source):
     shapes = names.wanted(find_model(source).dit("transformer")).shapes
     return lambda path, variant="fl2va": read_lora(path, shapes, packagings.HEADS, variant)

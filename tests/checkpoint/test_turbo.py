@@ -1,11 +1,10 @@
 """The turbo presets, and turbo files that users name themselves."""
 
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 
 import h3
-from h3.checkpoint import hub
 from h3.checkpoint.model_configs import find_model
 from h3.config.presets import load_settings
 from h3.planning.recipe import settle
@@ -13,6 +12,7 @@ from tests.support import loras, packagings
 from tests.support.clips import assert_identical, open_model, short
 from tests.support.samples import picture
 
+TURBO_REPO = "lightx2v/Minimax-h3-Turbo"
 FOUR = "minimax_h3_fl2v_turbo_4step_v1.2_768p_bf16.safetensors"
 
 
@@ -68,13 +68,12 @@ def test_a_named_turbo_file_brings_its_recipe_and_replaces_the_presets(source, t
     assert "made for the other model" in recipe(source, "exact", loras=converted, references=picture(8, 8)).warnings[0]
 
 
-def test_the_presets_file_is_downloaded_and_applied(source, tmp_path, monkeypatch):
-    path, asked = loras.write_lora(loras.draw(source), tmp_path / FOUR), []
-    monkeypatch.setattr(hub, "get_hf_file_metadata", lambda url: SimpleNamespace(size=1))
-    monkeypatch.setattr(hub, "hf_hub_download", lambda repo, name, **_: asked.append((repo, name)) or path)
+def test_the_presets_file_is_downloaded_and_applied(source, tmp_path, hub):
+    path = loras.write_lora(loras.draw(source), tmp_path / FOUR)
+    hub.commit(TURBO_REPO, {FOUR: Path(path).read_bytes()})
     pipeline = open_model(source, preset="turbo4", attention={"sparse": {"min_rows": 0}})
     clip = short(pipeline, steps=None)
-    assert asked == [("lightx2v/Minimax-h3-Turbo", FOUR)]
+    assert hub.fetched == [FOUR]
     assert (clip.record.settings["turbo"], clip.record.request["steps"]) == (FOUR, 4)
     pipeline.settings = load_settings("fast", video_shift=6, attention={"sparse": {"min_rows": 0}})
     assert_identical(
