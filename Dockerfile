@@ -9,7 +9,7 @@ RUN apt-get update \
         ca-certificates curl gcc libc6-dev python3-dev python3-venv tini \
     && rm -rf /var/lib/apt/lists/*
 
-ARG EXTRAS=flash4,cudnn-fp8
+ARG EXTRAS=cudnn-fp8
 COPY . /src
 RUN python3 -m venv /opt/h3 && /opt/h3/bin/pip install --no-cache-dir "/src[${EXTRAS}]"
 
