@@ -17,6 +17,8 @@ _FP8 = ("F8_E4M3", "F8_E5M2")
 _COMPANIONS = {
     "weight_scale": "scale",
     "scale_weight": "scale",
+    "weight_s_channel": "scale",
+    "weight_s_rel": "steps",
     "weight_scale_2": "global_scale",
     "pre_quant_scale": "columns",
     "comfy_quant": "marker",
@@ -28,7 +30,7 @@ _FOREIGN = {
     ".absmax": "bitsandbytes NF4",
     ".qweight": "SVDQuant, AWQ or GPTQ",
     ".weight._data": "quanto",
-    ".weight_s_rel": "W4A8 or W6A8",
+    ".weight_codebook": "W4A8",
     ".weight_scale_inv": "block-wise FP8",
     "gate_compress": "FastH3, which needs its own sparse attention",
     ".linear_attention.": "VDN",
@@ -39,20 +41,20 @@ _FOREIGN = {
 class Encoding:
     """The weight is its values, unpacked as `kind` says, times whatever scales it has."""
 
-    kind: Literal["float", "scaled", "nvfp4", "gguf"]
+    kind: Literal["float", "scaled", "nvfp4", "w6a8", "gguf"]
     dtype: str
     shape: tuple[int, ...]  # once unpacked
     rotation: int = 0  # ConvRot's group of columns
 
     @property
     def name(self) -> str:
-        return "NVFP4" if self.kind == "nvfp4" else "int8 ConvRot" if self.rotation else self.dtype
+        return self.kind.upper() if self.kind in ("nvfp4", "w6a8") else "int8 ConvRot" if self.rotation else self.dtype
 
 
 @dataclass(frozen=True)
 class Stored:
     encoding: Encoding
-    entries: Mapping[str, TensorEntry]  # "values", and any of "scale", "global_scale" and "columns"
+    entries: Mapping[str, TensorEntry]  # "values", and any of "scale", "global_scale", "steps" and "columns"
 
     @property
     def nbytes(self) -> int:
@@ -60,7 +62,10 @@ class Stored:
 
 
 def stays_packed(nbytes: int, values: int, item_bytes: int) -> bool:
-    """Whether a weight rests as stored, and is unpacked at each use: only if that saves memory over 16 bits or FP8."""
+    """Whether to keep a weight quantised and unpack it at each use, which costs time.
+
+    That is worth it only if it is clearly smaller than its `values` would be at `item_bytes` each, or at 16 bits.
+    """
     return nbytes < 0.9 * values * min(item_bytes, 2)
 
 
@@ -98,27 +103,36 @@ def _encoding(name: str, own: dict[str, TensorEntry], marker: dict[str, Any]) ->
     def count(role: str) -> int:
         return math.prod(own[role].shape) if role in own else 0
 
-    readable = (None, "float8_e4m3fn", "float8_e5m2", "int8_tensorwise", "nvfp4")
+    readable = (None, "float8_e4m3fn", "float8_e5m2", "int8_tensorwise", "nvfp4", "w6a8_int8")
     require(form in readable, f"is quantised as {form}, which h3 cannot run")
+    require("steps" not in own or form == "w6a8_int8", "is W4A8, or W6A8 with no comfy_quant to say so")
     if dtype in GGUF_TYPES:
         return Encoding("gguf", dtype, shape)
     if len(own) == 1 and dtype in FLOATS + _FP8:
         return Encoding("float", dtype, shape)
     require(len(shape) == 2 and "scale" in own, f"is stored as {dtype}, not as 16- or 32-bit floats or a known format")
-    rows, columns = shape[0], shape[1] * (2 if form == "nvfp4" else 1)
+    rows, columns = shape[0], shape[1] * 8 // {"nvfp4": 4, "w6a8_int8": 6}.get(form or "", 8)
     require(count("columns") in (0, columns), "has a pre_quant_scale of the wrong length")
     if form == "nvfp4":
         scales = -(-rows // 128) * 128 * -(-columns // 64) * 4  # in whole tiles
         whole = dtype == "U8" and not columns % 16 and own["scale"].nbytes == scales and count("global_scale") == 1
         require(whole, "is not laid out as ComfyUI's NVFP4")
         return Encoding("nvfp4", dtype, (rows, columns))
-    # Rotated and plain int8 look alike, and the wrong reading gives noise.
-    require(dtype in _FP8 or (dtype, form) == ("I8", "int8_tensorwise"), f"is {dtype} with no comfy_quant to say how")
+    if six_bits := form == "w6a8_int8":
+        steps = own.get("steps")  # one for each group of a row's columns
+        groups = count("steps") // max(rows, 1)
+        grouped = steps and steps.shape == (rows, groups) and steps.dtype in ("F8_E4M3", "U8", "F32")
+        whole = groups and not columns % (16 * groups) and 3 * columns == 4 * shape[1]
+        require(dtype == "I8" and grouped and whole, "is not laid out as ComfyUI's W6A8")
+    else:
+        # Rotated and plain int8 look alike, and the wrong reading gives noise.
+        told = dtype in _FP8 or (dtype, form) == ("I8", "int8_tensorwise")
+        require(told, f"is {dtype} with no comfy_quant to say how")
     require(count("scale") in (1, rows) and own["scale"].dtype in FLOATS, "has neither one scale nor one for each row")
     options = {**(marker.get("params") or {}), **marker}
-    group = options.get("convrot_groupsize", 256) if options.get("convrot") else 0
+    group = options.get("convrot_groupsize", 256) if six_bits or options.get("convrot") else 0
     require(not group or (group in (4, 16, 64, 256, 1024) and not columns % group), f"has a ConvRot group of {group}")
-    return Encoding("scaled", dtype, shape, group)
+    return Encoding("w6a8" if six_bits else "scaled", dtype, (rows, columns), group)
 
 
 def _listed_markers(header: FileHeader) -> dict[str, dict[str, Any]]:

@@ -45,8 +45,11 @@ class Packed:
         if self.encoding.kind == "nvfp4":
             piece = _nvfp4(values, scale.view(torch.float8_e4m3fn), rows.start) * self.parts["global_scale"].view(1, 1)
         else:
+            if self.encoding.kind == "w6a8":
+                values = _six_bits(values, self.parts["steps"][rows])
             if group := self.encoding.rotation:
-                # int8 and the matrix's entries are exact in float16, whose sums are 8 times finer than bfloat16.
+                # Undo the rotation. On a GPU float16 is enough: it holds int8 values and the matrix's entries
+                # exactly, and rounds their sums 8 times more finely than the bfloat16 that they end in.
                 work = torch.float16 if values.is_cuda and dtype == torch.bfloat16 else torch.float32
                 values = (values.to(work).view(-1, group) @ _hadamard(group, values.device, work)).view(values.shape)
             scales = scale.float().view(-1, 1).expand(self.encoding.shape[0], 1)[rows]
@@ -59,6 +62,7 @@ Weight = Tensor | Packed
 
 
 def pick(matrix: Tensor, runs: Runs | None) -> Tensor:
+    """The rows of a fused matrix that `runs` asks for, in that order."""
     if runs is None or runs == Runs(1, runs.parts, tuple(range(runs.parts))):
         return matrix
     parts = matrix.unflatten(0, (runs.groups, runs.parts, -1))
@@ -75,11 +79,22 @@ def join(weights: Sequence[Weight]) -> tuple[Weight, ...]:
 
 @lru_cache(maxsize=8)
 def _hadamard(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """ConvRot's regular Hadamard matrix, which is its own inverse. Sylvester's is another one."""
+    """The matrix that ConvRot rotates by, which is its own inverse. It is not the usual (Sylvester) Hadamard matrix."""
     matrix = four = 1 - 2 * torch.eye(4).flip(0)
     while len(matrix) < size:
         matrix = torch.kron(matrix, four)
     return (matrix / math.sqrt(size)).to(device, dtype)
+
+
+def _six_bits(packed: Tensor, steps: Tensor) -> Tensor:
+    """W6A8 to int8 (rows, columns). A row has every code's low 4 bits, two to a byte, and then their top 2 bits, four
+    to a byte, with the first column lowest. A code less 32, times its group's step, is rounded to an int8 value."""
+    low, top = packed.view(torch.uint8).tensor_split([2 * packed.shape[1] // 3], dim=1)
+    codes = torch.stack([low & 15, low >> 4], dim=-1).flatten(1)
+    codes |= torch.stack([top >> shift & 3 for shift in (0, 2, 4, 6)], dim=-1).flatten(1) << 4
+    steps = (steps.view(torch.float8_e4m3fn) if steps.dtype == torch.uint8 else steps).float()
+    levels = codes.float().sub_(32).view(*steps.shape, -1).mul_(steps[..., None])
+    return levels.round_().clamp_(-127, 127).flatten(1).to(torch.int8)
 
 
 def _nvfp4(packed: Tensor, scales: Tensor, first_row: int) -> Tensor:

@@ -70,6 +70,13 @@ def test_comfyuis_default_files_match_their_dequantised_weights(source, tmp_path
     assert distance(clips[0], expected)[0] > 1
 
 
+def test_a_w6a8_dit_matches_its_dequantised_weights(source, tmp_path):
+    name = "minimax_h3_fl2va_pruned_w6a8.safetensors"
+    pair = write.quantised(write.prune(write.original_dit(source)), write.w6a8)
+    paths = [write.save(tensors, tmp_path / str(kind) / name) for kind, tensors in enumerate(pair)]
+    assert_same(*(short(open_model(source, files={"weights": path}), steps=1) for path in paths))
+
+
 def test_gguf_files_match_their_dequantised_weights(source, tmp_path):
     paths = [tmp_path / "minimax_h3_fl2va_pruned-Q4_K.gguf", tmp_path / "qwen3vl_32b_minimax_h3-Q4_K_M.gguf"]
     kinds = {"qkv_proj": "Q8_0", "out_proj": "Q4_K", "fc1": "Q4_0", "fc2": "Q6_K", "condition_proj.weight": "BF16"}

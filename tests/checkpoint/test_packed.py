@@ -39,7 +39,7 @@ def small_pieces(monkeypatch):
 
 
 @pytest.mark.parametrize("columns", [256, 48, 576])
-@pytest.mark.parametrize("quantiser", [write.int8, write.fp8, write.nvfp4_awq])
+@pytest.mark.parametrize("quantiser", [write.int8, write.fp8, write.nvfp4_awq, write.w6a8])
 def test_comfyui_formats(tmp_path, device, quantiser, columns):
     weight = matrix(columns=columns)
     stored, restored = quantiser(weight)
@@ -84,7 +84,8 @@ def test_older_spellings(tmp_path):
     ("change", "message"),
     [
         ({"comfy_quant": None}, "no comfy_quant"),
-        ({"comfy_quant": write.marker(format="w6a8_int8")}, "quantised as w6a8_int8"),
+        ({"comfy_quant": write.marker(format="w6a8_int8")}, "not laid out as ComfyUI's W6A8"),
+        ({"comfy_quant": write.marker(format="asym_w4a8_int8")}, "quantised as asym_w4a8_int8"),
         ({"comfy_quant": write.marker(format="convrot_w4a4")}, "quantised as convrot_w4a4"),
         ({"comfy_quant": write.marker(format="nvfp4")}, "not laid out as ComfyUI's NVFP4"),
         ({"comfy_quant": write.marker(format="int8_tensorwise", convrot=True, convrot_groupsize=128)}, "group of 128"),

@@ -235,13 +235,37 @@ def marker(**fields):
     return torch.tensor(list(json.dumps(fields).encode()), dtype=torch.uint8)
 
 
-def int8(weight, rotate=True):
+def convrot(weight, rotate=True):
+    """The size of a group of columns, and the matrix that rotates them all."""
     group = next(size for size in (256, 64, 16) if weight.shape[1] % size == 0)
     four = np.array([[1, 1, 1, -1], [1, 1, -1, 1], [1, -1, 1, 1], [-1, 1, 1, 1]]) / 2
     rotation = np.eye(1)
     while len(rotation) < group:
         rotation = np.kron(rotation, four)
-    rotation = torch.block_diag(*[torch.tensor(rotation if rotate else np.eye(group))] * (weight.shape[1] // group))
+    return group, torch.block_diag(*[torch.tensor(rotation if rotate else np.eye(group))] * (weight.shape[1] // group))
+
+
+def w6a8(weight):
+    (rows, columns), (group, rotation) = weight.shape, convrot(weight)
+    turned = (weight.double() @ rotation.T).float()
+    scale = turned.abs().amax(1) / 127
+    groups = (turned / scale[:, None]).view(rows, -1, 16)
+    steps = (groups.abs().amax(2) / 31).to(torch.float8_e4m3fn)
+    levels = (groups / steps.float()[..., None]).round().clamp(-31, 31)
+    restored = (levels * steps.float()[..., None]).round().clamp(-127, 127).view(rows, columns) * scale[:, None]
+    codes = levels.view(rows, columns).long() + 32
+    low, top = codes % 16, codes // 16
+    planes = [low[:, ::2] + 16 * low[:, 1::2], sum(4**n * top[:, n::4] for n in range(4))]
+    return {
+        "weight": torch.cat(planes, 1).to(torch.uint8).view(torch.int8),
+        "weight_s_rel": steps,
+        "weight_s_channel": scale,
+        "comfy_quant": marker(format="w6a8_int8", group_size=16, convrot_groupsize=group),
+    }, (restored.double() @ rotation).float()
+
+
+def int8(weight, rotate=True):
+    group, rotation = convrot(weight, rotate)
     turned = weight.double() @ rotation.T
     scale = (turned.abs().amax(1, keepdim=True) / 127).float()
     values = (turned / scale).round().to(torch.int8)
