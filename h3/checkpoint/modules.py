@@ -1,4 +1,4 @@
-"""Fill borrowed torch modules from Tensors."""
+"""Build diffusers' and transformers' modules without weights, and fill and empty them a part at a time."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -55,7 +55,11 @@ SPARE = ("rope.inv_freq", "decoder.mask_token", "latents_mean", "latents_std")
 
 @dataclass(frozen=True)
 class Runs:
-    """Rows seen as `groups` times `parts` equal runs, of which the parts `take` are laid end to end."""
+    """Which rows of a fused matrix to take. Its rows are `groups` equal groups, each of `parts` equal runs.
+
+    K of a stacked QKV is Runs(1, 3, (1,)), and of one interleaved head by head, Runs(heads, 3, (1,)). With several
+    numbers in `take`, those parts follow one another: Runs(1, 2, (1, 0)) swaps the halves.
+    """
 
     groups: int
     parts: int

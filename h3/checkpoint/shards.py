@@ -21,7 +21,8 @@ class Shards:
         found = self._found[name]
         encoding, parts = found.stored.encoding, {role: self._map(e) for role, e in found.stored.entries.items()}
         if found.factor:
-            # Any direction and length with the folded weight as their product will do. A row of zeros has none.
+            # The module wants weight norm's length and direction, and the file has only their product. The weight
+            # serves as its own direction, except that a row of zeros would divide by zero, and gets ones.
             weight = Packed(encoding, parts).unpack(torch.float32)
             length = torch.linalg.vector_norm(weight, dim=tuple(range(1, weight.ndim)), keepdim=True)
             return length if found.factor == "weight_g" else torch.where(length > 0, weight, 1.0)

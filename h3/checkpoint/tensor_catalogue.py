@@ -18,7 +18,7 @@ Factor = Literal["weight_g", "weight_v"]
 
 @dataclass(frozen=True)
 class Fused:
-    """How Q, K and V share a tensor, where they do. No header says."""
+    """The order of the rows in a tensor that holds Q, K and V together. No file records it."""
 
     order: QkvOrder = "stacked"
     heads: int = 1
