@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 
 from h3.changes import Edit, Extend, Upscale
-from h3.checkpoint.model_configs import RELEASED, find_model
+from h3.checkpoint.model_configs import RELEASED
 from h3.clip import Clip
 from h3.config.presets import load_settings
 from h3.config.settings import Settings
@@ -28,6 +28,7 @@ from h3.latents import APPROXIMATE, Latents
 from h3.media import check_mp4, check_output
 from h3.parallel.devices import choose_device
 from h3.parallel.world import World
+from h3.planning.capacity import find_for_machine
 from h3.planning.job import Job
 from h3.planning.timings import remember
 from h3.request import Request
@@ -79,7 +80,8 @@ class Pipeline:
         world = world or World()
         with world.job():
             settings, device = load_settings(preset, config, **overrides), choose_device(world.device or device)
-            configs = find_model(model, files=settings.files)
+            # All ranks go by the first card, so that they take the same files.
+            configs = find_for_machine(model, settings, str(device) if world.size == 1 else device.type)
             return cls(Models(configs, device, settings), settings, world)
 
     def generate(

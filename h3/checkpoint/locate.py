@@ -2,12 +2,13 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from h3.checkpoint.folders import single_files
 from h3.checkpoint.headers import TensorEntry, read_header
-from h3.checkpoint.model_configs import DITS, ModelConfigs, Part, original_variant, single_files
+from h3.checkpoint.model_configs import DITS, ModelConfigs, Part, original_variant
 from h3.checkpoint.naming import TIME_TABLE, Holds, is_original, part_held, plain_name
 from h3.checkpoint.tensor_catalogue import Fused
 from h3.checkpoint.wanted import Wanted
@@ -23,6 +24,7 @@ _LABELS = {"transformer": "FL2VA DiT", "transformer_ref": "Ref2VA DiT", "vae": "
 class PartFiles:
     path: Path  # a file, or a folder of shards
     repo: str | None = None  # the Hub id from which missing shards come
+    too_large: Path | None = None  # a more precise file beside it, which does not suit the machine
 
     def paths(self, wanted: Wanted | None = None) -> list[Path]:
         return [self.path] if self.path.is_file() else shard_paths(self.path, wanted)
@@ -52,7 +54,7 @@ def locate(configs: ModelConfigs, part: Part) -> PartFiles:
     if named:
         return named[0]
     if configs.store:
-        return _search(configs.store, part, configs.files.variant) or _absent(configs.store, part)
+        return _search(configs.store, part, configs) or _absent(configs.store, part)
     own = PartFiles(configs.folder / configs.subfolder(part), configs.repo)
     if configs.repo or (configs.diffusers_layout and own.present):
         return own
@@ -61,7 +63,7 @@ def locate(configs: ModelConfigs, part: Part) -> PartFiles:
         if DITS.get(part, variant) == variant and source.present:
             return source
     expected = configs.diffusers_layout and own.path.is_dir()
-    return _search(configs.folder, part, configs.files.variant) or (own if expected else _absent(configs.folder, part))
+    return _search(configs.folder, part, configs) or (own if expected else _absent(configs.folder, part))
 
 
 def unused_dits(configs: ModelConfigs, part: Part) -> list[Path]:
@@ -141,8 +143,9 @@ def _variant(source: PartFiles) -> Variant | None:
     return said[0] if len(said) == 1 else None
 
 
-def _search(store: Path, part: Part, setting: Variant | None) -> PartFiles | None:
-    """A published file before any other, and of several the most precise. Between unknown files we do not choose."""
+def _search(store: Path, part: Part, configs: ModelConfigs) -> PartFiles | None:
+    """A published file before any other. Between unknown files we do not choose."""
+    setting = configs.files.variant
     sources = [PartFiles(path) for path in single_files(store) if not re.search(r"-\d{5}-of-\d{5}\.", path.name)]
     holds: Holds = "dit" if part in DITS else part  # type: ignore[assignment]
     published = [source for source in sources if _published(source.path).get("holds") == holds]
@@ -150,7 +153,7 @@ def _search(store: Path, part: Part, setting: Variant | None) -> PartFiles | Non
         whole = [source for source in fitting if _held(source) == holds]
         if not whole:
             _named_part(fitting[0])  # raises if it is damaged, and says how
-        return max(whole or fitting, key=lambda source: source.path.stat().st_size)
+        return _best(whole or fitting, part, configs)
 
     found = [source for source in sources if source not in published and _held(source) == holds]
     certain = [source for source in found if holds != "dit" or _variant(source)]
@@ -163,8 +166,19 @@ def _search(store: Path, part: Part, setting: Variant | None) -> PartFiles | Non
     return None
 
 
+def _best(sources: list[PartFiles], part: Part, configs: ModelConfigs) -> PartFiles:
+    """The largest, and so the most precise, that the machine has room for; else the smallest."""
+    sizes = {source: source.path.stat().st_size for source in sources}
+    largest = max(sizes, key=sizes.__getitem__)
+    if len(sizes) == 1 or part in ("vae", "audio_vae") or sizes[largest] <= configs.room:
+        return largest
+    limit = max(configs.room, min(sizes.values()))
+    best = max((source for source in sizes if sizes[source] <= limit), key=sizes.__getitem__)
+    return best if best == largest else replace(best, too_large=largest.path)
+
+
 def _held(source: PartFiles) -> Holds | None:
-    """Other models' files lie in the same folders, and their faults are not our concern."""
+    """Which part a file holds. None for a damaged one too, as it may be another model's and must not stop the job."""
     try:
         names = source.entries()
     except CheckpointError:

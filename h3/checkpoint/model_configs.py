@@ -4,12 +4,13 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from h3.checkpoint.folders import DIT_FOLDERS, single_files, store_in
 from h3.checkpoint.revisions import pinned
 from h3.config import original
 from h3.config.file_settings import RELEASED, FileSettings, Variant
@@ -24,7 +25,6 @@ Part = Literal["transformer", "transformer_ref", "text_encoder", "vae", "audio_v
 
 DITS: dict[Part, Variant] = {"transformer": "fl2va", "transformer_ref": "ref2va"}
 _DEMO_FOLDER = Path(__file__).parents[1] / "demo"
-_DIT_FOLDERS = ("diffusion_models", "unet", *DITS)
 # The repository also holds the original packaging; a variant's weights are fetched when a job needs them.
 _SMALL_FILES = [
     "*model_index.json",
@@ -69,6 +69,12 @@ class ModelConfigs:
     files: FileSettings = field(default_factory=FileSettings)
     store: Path | None = None  # a folder of single files, such as ComfyUI's models; `folder`'s weights are not used
     revisions: dict[str, str] = field(default_factory=dict, compare=False)  # the commit in use, by Hub id
+    measure_room: Callable[[], int] | None = field(default=None, compare=False)
+
+    @cached_property
+    def room(self) -> float:
+        """The size in bytes of the largest weight file that suits the machine."""
+        return self.measure_room() if self.measure_room else math.inf
 
     def follows(self, files: FileSettings) -> bool:
         """Whether these settings ask for the files in use. Naming the commit that is in use anyway is no change."""
@@ -199,13 +205,13 @@ def find_model(
     if path.is_file():
         path = path.parent.resolve() / path.name  # in the Hub's cache, only the link has the name
         files = files.replace(weights=tuple(dict.fromkeys((str(path), *files.weights))))
-        home = next((up.parent for up in path.parents[:3] if up.name in _DIT_FOLDERS), path.parent)
+        home = next((up.parent for up in path.parents[:3] if up.name.lower() in DIT_FOLDERS), path.parent)
     else:
         home = path = path.resolve()
     own = ModelConfigs(str(path), home, files=files)
     if own.originals or any((home / f"{part}/config.json").exists() for part in (*DITS, "vae", "audio_vae")):
         return own
-    store = home / "models" if (home / "models").is_dir() else home
+    store = store_in(home)
     if not files.weights and not any(single_files(store)):
         raise CheckpointError(f"{path} holds no model: no diffusers layout, FL2VA or Ref2VA folder, or single files.")
     if (base := typed_path(files.configs)).is_dir():
@@ -215,16 +221,6 @@ def find_model(
     except CheckpointError as error:
         advice = "Single files need the release's configs and tokenizer: set files.configs to a folder with them."
         raise CheckpointError(f"{str(error).rstrip('.')}. {advice}") from None
-
-
-def single_files(store: Path) -> Iterator[Path]:
-    """The weight files in a folder, and in those of its subfolders where ComfyUI or a release keeps H3's parts."""
-    inside = (*_DIT_FOLDERS, "text_encoders", "text_encoder", "clip", "vae", "audio_vae")
-    paths = [*store.iterdir()]
-    for name in inside:
-        # Models are often linked in from another disk.
-        paths += (Path(top, file) for top, _, names in os.walk(store / name, followlinks=True) for file in names)
-    return (path for path in sorted(paths) if path.suffix.lower() in (".safetensors", ".sft", ".gguf"))
 
 
 def offline_geometry(model: str | os.PathLike[str]) -> Geometry:

@@ -79,14 +79,18 @@ class ModelFlags:
     qkv_order: Annotated[str | None, _model_flag(help="stacked or interleaved, for an unknown DiT file.")] = None
     revision: Annotated[str | None, _model_flag(help="A commit, branch or tag of a model on the Hub.")] = None
     lora_dir: Annotated[str | None, _model_flag(help="A folder in which LoRAs are found by name.")] = None
+    lora_qkv_order: Annotated[list[str] | None, _model_flag(help="NAME=stacked or NAME=interleaved. Repeats.")] = None
     max_gpu_memory: Annotated[str | None, _model_flag(help="In GiB, for each GPU. The default is what is free.")] = None
     max_host_memory: Annotated[str | None, _model_flag(help="In GiB, beside the page cache.")] = None
 
     def overrides(self) -> dict[str, Any]:
         """The flags that were given, for `load_settings`."""
+        orders = dict(given.rpartition("=")[::2] for given in self.lora_qkv_order or ())
+        if "" in orders:
+            raise InputError("--lora-qkv-order takes a LoRA's name and its order, such as ink=stacked.")
         files = {"weights": self.weights or None, "variant": self.variant, "qkv_order": self.qkv_order}
         tables: dict[str, dict[str, Any]] = {
-            "files": files | {"loras": self.lora_dir, "revision": self.revision},
+            "files": files | {"loras": self.lora_dir, "revision": self.revision, "lora_qkv_order": orders or None},
             "memory": {"max_gpu": self.max_gpu_memory, "max_host": self.max_host_memory},
         }
         return {name: {k: v for k, v in table.items() if v is not None} for name, table in tables.items()}

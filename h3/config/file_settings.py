@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator
@@ -33,6 +34,10 @@ def _revision(typed: Any) -> str:
     return typed.strip().lower() if re.fullmatch(r"[0-9a-fA-F]{40}", typed.strip()) else typed.strip()
 
 
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 def _rows(table: Any) -> Any:
     """Users write a table. It is held as pairs, because settings are hashable."""
     return sorted(table.items(), key=str) if isinstance(table, Mapping) else table
@@ -46,6 +51,9 @@ def _unset(value: Any) -> bool:
 LocalPath = Annotated[str, BeforeValidator(_absolute)]
 Revision = Annotated[str, BeforeValidator(_revision)]
 Revisions = Annotated[tuple[tuple[str, Revision], ...], BeforeValidator(_rows), PlainSerializer(dict)]
+QkvOrders = Annotated[
+    tuple[tuple[str, Annotated[QkvOrder, BeforeValidator(_lower)]], ...], BeforeValidator(_rows), PlainSerializer(dict)
+]
 
 
 class FileSettings(Checked):
@@ -55,8 +63,19 @@ class FileSettings(Checked):
     configs: str = RELEASED  # a Hub id or a folder: the configs and tokenizer that single files lack
     time_embedder: LocalPath | None = None  # an unpruned DiT, which lets a pruned one take full-width AdaLN LoRAs
     loras: LocalPath | None = None  # a folder in which LoRAs are found by name
+    lora_qkv_order: QkvOrders = Field((), exclude_if=_unset)  # by a LoRA's file name, or the end of its path
     revision: Revision | None = Field(None, exclude_if=_unset)  # of the model on the Hub; None: the pinned commit
     revisions: Revisions = Field((), exclude_if=_unset)  # the same by Hub id, as a record has them. `revision` wins
+
+    def qkv_order_of(self, lora: Path) -> QkvOrder | None:
+        """The suffix may be left out. Of several names that fit, the longest says most."""
+
+        def plain(name: str) -> str:
+            return "/" + name.strip().lower().replace("\\", "/").removesuffix(".safetensors").lstrip("./")
+
+        path = plain(str(lora))
+        fitting = [(len(name), order) for name, order in self.lora_qkv_order if path.endswith(plain(name))]
+        return max(fitting)[1] if fitting else None
 
     def revision_of(self, repo: str) -> str | None:
         return self.revision or dict(self.revisions).get(repo)
@@ -69,4 +88,4 @@ class FileSettings(Checked):
     @field_validator("variant", "qkv_order", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
-        return value.strip().lower() if isinstance(value, str) else value
+        return _lower(value)

@@ -1,14 +1,16 @@
 """A request's LoRAs, found and checked, and the sampler, steps and shifts that it will run with. No torch."""
 
+import shlex
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from h3.checkpoint.locate import PartFiles, label, locate, unused_dits
-from h3.checkpoint.loras.choose import find_loras, find_published, lora_folders
-from h3.checkpoint.loras.known import Known, known_lora, known_loras
+from h3.checkpoint.loras.choose import find_loras, lora_folders
+from h3.checkpoint.loras.known import Known, says_turbo, turbo_lora
 from h3.checkpoint.loras.lora import Lora, read_lora
+from h3.checkpoint.loras.turbo_choice import held_lora, preset_lora
 from h3.checkpoint.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
-from h3.config.file_settings import Variant
 from h3.config.settings import USUAL_STEPS, Settings
 from h3.core.sampler_names import ADD_NOISE, MULTISTEP
 from h3.errors import InputError
@@ -46,33 +48,36 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
     missing = None
 
     warnings = [f"{path} is not used: this job needs the {label(part)}." for path in unused_dits(configs, part)]
+    if source.too_large:
+        warnings.append(
+            f"{source.path.name} is used, as {source.too_large.name} is too large for this machine's memory. "
+            "Name either with --weights."
+        )
     if configs.name == DEMO and (hint := vocabulary_hint(request.prompt, configs.processor)):
         warnings.append(hint)
-    given = [known for path, scale in files if scale and (known := known_lora(path))]
+    given = [known for path, scale in files if scale and (known := turbo_lora(path))]
     turbo = given[0] if given else None
-    if turbo and settings.steps in (settings.turbo, USUAL_STEPS):  # as in a copy of a preset's file, and no choice
+    # Steps that only repeat a preset's, as in a copy of its file, are not the user's choice and yield to the LoRA's.
+    if turbo and settings.steps in (settings.turbo, USUAL_STEPS):
         settings = settings.without_steps()
     if len(given) > 1:
         warnings.append(
             f"Two turbo LoRAs add up, and will overshoot. The steps and shifts are those of {given[0].name}."
         )
     if settings.turbo and not turbo:
-        turbo = _preset_lora(settings.turbo, DITS[part], takes_adaln=_takes_adaln(configs, source))
+        turbo = preset_lora(settings.turbo, DITS[part], takes_adaln=_takes_adaln(configs, source))
         if configs.name == DEMO:
             warnings.append("The demo model runs the turbo preset's steps without its LoRA, which would not fit.")
-        elif path := find_published(turbo, lora_folders(configs)):
-            files.append((path, 1.0))
+        elif held := held_lora(settings.turbo, turbo, lora_folders(configs), partial(_fits, configs, part, source)):
+            turbo = held[0]
+            files.append((held[1], 1.0))
         else:
             missing = turbo
     if turbo and request.references and request.reference_short_edge is None:
         changes["reference_short_edge"] = "match"
 
     loras = tuple((checked_lora(path, configs, part, source), scale) for path, scale in files)
-    for lora, _ in loras:
-        if lora.variant not in (None, DITS[part]):
-            warnings.append(
-                f"{lora.path.name} seems to be made for the other model, and this job uses the {label(part)}."
-            )
+    warnings += [warning for lora, scale in loras if scale for warning in _lora_warnings(lora, part)]
     if isinstance(request.sampler, str):
         settings = settings.replace(sampler=request.sampler)
     if request.sampler is None or isinstance(request.sampler, str):
@@ -95,6 +100,28 @@ def _steps(settings: Settings, turbo: Known | None, configs: ModelConfigs) -> in
     return configs.default_steps or settings.steps
 
 
+def _lora_warnings(lora: Lora, part: Part) -> list[str]:
+    name, turbo, warnings = lora.path.name, turbo_lora(lora.path), []
+    if lora.variant not in (None, DITS[part]):
+        warnings.append(f"{name} seems to be made for the other model, and this job uses the {label(part)}.")
+    if turbo and not turbo.repo:
+        warnings.append(
+            f"{name} is not a turbo LoRA that h3 knows. By its name it is taken as one for {turbo.steps} steps, "
+            "in place of any preset's, at the model's own shifts. --steps and the video_shift setting override that."
+        )
+    elif not turbo and says_turbo(lora.path):
+        warnings.append(
+            f"{name} may be a turbo LoRA, but its name gives no steps, so it is applied as any other. "
+            "If it is one, give --steps, and use no turbo preset."
+        )
+    if lora.assumed_order:
+        warnings.append(
+            f"{name} does not say how it orders Q, K and V, and is read as {lora.assumed_order}. If it was trained on "
+            f"one of ComfyUI's checkpoints, give --lora-qkv-order {shlex.quote(name)}=stacked (files.lora_qkv_order)."
+        )
+    return warnings
+
+
 def _sampler_warnings(settings: Settings, turbo: Known | None) -> list[str]:
     name, warnings = settings.sampler, []
     if turbo and name != "euler":
@@ -108,8 +135,8 @@ def _sampler_warnings(settings: Settings, turbo: Known | None) -> list[str]:
 
 def checked_lora(path: Path, configs: ModelConfigs, part: Part, source: PartFiles) -> Lora:
     """Read a LoRA's header, and see that it suits this DiT, pruned or not."""
-    config = configs.dit(part)
-    lora = read_lora(path, names.wanted(config).shapes, config.num_attention_heads, DITS[part])
+    config, order = configs.dit(part), configs.files.qkv_order_of(path)
+    lora = read_lora(path, names.wanted(config).shapes, config.num_attention_heads, DITS[part], order)
     table = source.time_table
     if table and (timed := [layer for layer in lora.pairs if layer.startswith("time_embedder")]):
         raise InputError(f"{path} adapts {timed[0]}, which a pruned DiT lacks. Use an unpruned one.")
@@ -128,10 +155,9 @@ def _takes_adaln(configs: ModelConfigs, source: PartFiles) -> bool:
     return bool(configs.files.time_embedder) or source.time_table is None
 
 
-def _preset_lora(turbo: int | str, variant: Variant, *, takes_adaln: bool) -> Known:
-    if isinstance(turbo, str):
-        if not (named := known_lora(Path(turbo))):
-            raise InputError(f"turbo must be 4, 8 or the name of a known turbo LoRA, not {turbo!r}.")
-        return named
-    suited = (known for known in known_loras() if known.preset and (known.variant, known.steps) == (variant, turbo))
-    return next(known for known in suited if takes_adaln or not known.adaln)
+def _fits(configs: ModelConfigs, part: Part, source: PartFiles, path: Path) -> bool:
+    try:
+        checked_lora(path, configs, part, source)
+    except InputError:
+        return False
+    return True

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from h3.checkpoint.model_configs import find_model
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry
 from h3.inputs import Inputs, prepare_inputs, write_inputs
 from h3.inputs.prepare import label_warnings
+from h3.planning.capacity import find_for_machine
 from h3.planning.job import Job
 from h3.planning.machine import Machine
 from h3.planning.planner import plan_job
@@ -54,7 +54,7 @@ class PlanCache:
             keys.append(key)
             return replace(inputs, warnings=(*inputs.warnings, *label_warnings(settled.prompt, inputs.labels)))
 
-        configs = find_model(self._options.model, offline=True, files=settings.files)
+        configs = find_for_machine(self._options.model, settings, self._options.device, offline=True)
         job = plan_job(request, settings, configs, self._machine, prepare)
         return Plan(keys[0], job, job.to_json())
 

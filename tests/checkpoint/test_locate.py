@@ -8,9 +8,14 @@ import torch
 
 import h3
 from h3.checkpoint.locate import fused_order, locate
+from h3.checkpoint.loras.choose import find_loras
 from h3.checkpoint.model_configs import find_model
 from h3.cli import main
 from h3.config.file_settings import FileSettings
+from h3.config.settings import Settings
+from h3.planning.capacity import find_for_machine
+from h3.planning.machine import Machine
+from h3.planning.recipe import settle
 from tests.support import packagings as write
 
 DIT = "diffusion_models/minimax_h3_fl2va_bf16.safetensors"
@@ -55,6 +60,35 @@ def test_of_several_published_files_the_most_precise_is_taken_unless_one_is_name
     assert find(folder)[0] == "minimax_h3_fl2va_bf16.safetensors"
     assert find(folder, weights=[small])[0] == find(small)[0] == small.name
     assert find(small, "audio_vae")[0] == "minimax_h3_audio_vae_fp32.safetensors"
+
+
+def test_of_several_published_files_the_one_that_suits_the_machine_is_taken(source, folder, monkeypatch):
+    small = folder / "diffusion_models/minimax_h3_fl2va_int8_convrot.safetensors"
+    write.save(write.quantised(write.cast(write.original_dit(source), torch.bfloat16), write.int8)[0], small)
+    unit = (folder / DIT).stat().st_size / 62  # as if it had the released size in GiB
+
+    def recipe(card, host, **files):
+        machine = Machine("A card", gpu_bytes=int(card * unit), host_bytes=int(host * unit))
+        monkeypatch.setattr(Machine, "detect", lambda *_, **__: machine)
+        settings = Settings(files={"configs": str(source), **files})
+        return settle(h3.Request(prompt="x"), settings, find_for_machine(folder, settings, None))
+
+    for found in (recipe(80, 32), recipe(24, 128), recipe(12, 16, weights=folder / DIT)):
+        assert (found.source.path, found.warnings) == (folder / DIT, ())
+    for found in (recipe(24, 96), recipe(12, 16)):
+        assert found.source.path == small
+        assert found.warnings[0].startswith(f"{small.name} is used, as minimax_h3_fl2va_bf16.safetensors is too large")
+
+
+def test_swarmuis_folders(source, folder, find, tmp_path):
+    (tmp_path / "SwarmUI").mkdir()
+    models = folder.rename(tmp_path / "SwarmUI/Models")
+    (models / "vae").rename(models / "VAE")
+    (models / "Lora").mkdir()
+    (lora := models / "Lora/ink.safetensors").touch()
+    for model in (models.parent, models, models / DIT):
+        assert find(model, "vae")[0] == "minimax_h3_video_vae_fp16.safetensors"
+        assert find_loras(["ink"], find_model(model, files=FileSettings(configs=str(source)))) == [(lora, 1)]
 
 
 def test_what_cannot_be_known_is_asked_for(folder, find):

@@ -14,6 +14,7 @@ import h3
 from h3.checkpoint.loras.choose import find_lora, split_scale
 from h3.checkpoint.loras.lora import read_lora
 from h3.checkpoint.model_configs import find_model
+from h3.cli.flags import ModelFlags
 from h3.models.dit import names
 from tests.support import loras, packagings
 from tests.support.clips import assert_identical, assert_same, distance, open_model, short
@@ -120,6 +121,11 @@ def test_alpha_comes_from_the_module_the_header_the_table_or_the_rank(read, tmp_
     assert strength(known) == 8 / 4
     assert strength(known, {"alpha": "12.0"}) == 12 / 4
     assert strength(known, {"alpha": "12.0"}, alpha=lambda _: torch.tensor([1.0])) == 1 / 4
+    for baked in ("0.125", "peft alpha/r=0.125 baked into lora_B"):
+        assert strength(known, {"alpha": "12.0", "baked_scale": baked}) == 1
+    renamed = known.replace("turbo", "lightx2v_turbo")
+    assert strength(renamed, **loras.PEFT) == 8 / 4
+    assert strength(renamed.replace("v0.1", "v0.1_comfy"), prefix="diffusion_model.") == 1
     saved = {"transformer.lora_alpha": 2, "transformer.alpha_pattern": {"net.2": 6}}
     assert strength("b.safetensors", {"lora_adapter_metadata": json.dumps(saved)}, prefix="transformer.") == 6 / 4
     (tmp_path / "adapter_config.json").write_text('{"lora_alpha": 3, "use_rslora": true}')
@@ -160,6 +166,39 @@ def test_files_for_other_models_and_samplers_are_refused(read, pairs, tmp_path):
         read(path)
     with pytest.raises(h3.InputError, match="FlashGen"):
         read(shutil.copy(path, tmp_path / "minimax_h3_t2va_flashgen_4step_v1.0_768p_bf16.safetensors"))
+
+
+def test_pika_flex_is_refused_under_any_of_its_names(read, tmp_path):
+    tensors = loras.spell({FC1: (torch.ones(4, 128), torch.ones(512, 4))})
+    for name, metadata in (
+        ("Pika-H3-Flex/fl2va/adapter", None),
+        ("pika_h3_flex_fl2va_v1_bf16", None),
+        ("renamed", {"modified_by": "Mellis, Inc."}),
+    ):
+        with pytest.raises(h3.InputError, match="is Pika H3 Flex"):
+            read(packagings.save(tensors, tmp_path / f"{name}.safetensors", metadata))
+    assert read(packagings.save(tensors, tmp_path / "pikachu.safetensors", {"modified_by": "someone"})).pairs
+
+
+def test_diffsynths_order_is_known_set_or_warned_of(source, pairs, adapted, read, tmp_path):
+    stacked = loras.spell(loras.fused(loras.baked(pairs)), **loras.PEFT)
+    path = packagings.save(stacked, tmp_path / "ink/Epoch-4.safetensors")
+    (warning,) = open_model(source).plan(h3.Request(prompt="x", loras=path)).warnings
+    assert "read as interleaved" in warning
+    assert "--lora-qkv-order Epoch-4.safetensors=stacked" in warning
+    flags = ModelFlags(lora_qkv_order=["epoch-4=interleaved", "ink/epoch-4=Stacked", "pencil/epoch-4=interleaved"])
+    told = short(open_model(source, **flags.overrides()), loras=path)
+    assert_same(told, adapted)
+    assert told.record.warnings == []
+
+    narrow = loras.spell({"blocks.0.adaln_proj.linear": (torch.ones(2, 8), torch.ones(18 * 128, 2))}, **loras.PEFT)
+    for name, tensors, groups in (
+        ("model_for_comfy_dit", stacked, 1),
+        ("MiniMax-H3-TrainingAdapter/model", stacked, packagings.HEADS),
+        ("trained on a pruned DiT", stacked | narrow, 1),
+    ):
+        lora = read(packagings.save(tensors, tmp_path / f"{name}.safetensors"))
+        assert (lora.assumed_order, lora.pairs["transformer_blocks.0.attn.to_k"].runs.groups) == (None, groups)
 
 
 @given(st.text(min_size=1).map(lambda name: f"{name}.safetensors"), st.floats(-100, 100))

@@ -68,6 +68,54 @@ def test_a_named_turbo_file_brings_its_recipe_and_replaces_the_presets(source, t
     assert "made for the other model" in recipe(source, "exact", loras=converted, references=picture(8, 8)).warnings[0]
 
 
+@pytest.fixture
+def write(source, tmp_path):
+    pairs = loras.draw(source, only="net.2")
+    return lambda name: loras.write_lora(pairs, tmp_path / f"{name}.safetensors", "comfy")
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "shift", "warned"),
+    [
+        ("minimax_h3_fl2v_lightx2v_turbo_4step_v0.1_comfy", 4, 12, False),
+        ("minimax_h3_fl2v_lightx2v_turbo_4step_v0.1_comfy_resized_avg_rank_21_bf16", 4, 12, False),
+        ("minimax_h3_fl2v_lightx2v_turbo_4step_v1.0_768p_resized_avg_rank_31_bf16 (1)", 4, 6, False),
+        ("minimax_h3_fl2v_lightx2v_turbo_8step_v1.0_resized_avg_rank_24_bf16", 8, 12, False),
+        ("minimax_h3_fl2v_turbo_8step_v9.9_768p_bf16", 8, None, True),
+        ("My Turbo 6-steps", 6, None, True),
+    ],
+)
+def test_a_turbo_file_under_another_name(source, write, name, steps, shift, warned):
+    for preset in ("exact", "turbo", "turbo4"):
+        found = recipe(source, preset, loras=write(name))
+        assert (len(found.loras), found.missing) == (1, None)
+        assert (found.settings.steps, found.settings.video_shift) == (steps, shift)
+        assert [name in warning for warning in found.warnings] == [True] * warned
+
+
+@pytest.mark.parametrize(
+    ("name", "warned"), [("ink_8steps", False), ("turbo_car_2000steps", True), ("h3_turbo_v4_step900", True)]
+)
+def test_any_other_lora_joins_the_presets(source, write, name, warned):
+    found = recipe(source, "turbo4", loras=write(name))
+    assert (len(found.loras), found.missing.name, found.settings.steps, len(found.warnings)) == (1, FOUR, 4, warned)
+
+
+def test_a_preset_takes_a_suitable_file_that_the_user_holds(source, write, tmp_path):
+    def taken(turbo, **fields):
+        found = recipe(source, "fast", {"turbo": turbo, "files": {"loras": tmp_path}}, **fields)
+        return [str(lora.path) for lora, _ in found.loras], found.settings.video_shift, found.missing is None
+
+    four = write("minimax_h3_fl2v_turbo_4step_v1.0_768p_comfyui_bf16")
+    eight = write("minimax_h3_fl2v_turbo_8step_v1.0_comfyui_bf16")
+    (tmp_path / "minimax_h3_fl2v_turbo_4step_v1.3_768p_bf16.safetensors").write_bytes(b"half downloaded")
+    assert (taken(4), taken(8)) == (([four], 6, True), ([eight], 12, True))
+    assert taken(4, references=picture(8, 8)) == ([], 12, False)
+    assert taken(FOUR) == ([], 6, False)  # a record names its file, and no other will do
+    own = write(FOUR.removesuffix(".safetensors"))
+    assert taken(4) == ([own], 6, True)
+
+
 def test_the_presets_file_is_downloaded_and_applied(source, tmp_path, hub):
     path = loras.write_lora(loras.draw(source), tmp_path / FOUR)
     hub.commit(TURBO_REPO, {FOUR: Path(path).read_bytes()})

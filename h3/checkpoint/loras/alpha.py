@@ -31,6 +31,8 @@ class FileAlpha:
 
 def file_alpha(header: FileHeader, component: str, known: float | None) -> FileAlpha:
     """`component` is the prefix under which diffusers would have saved this DiT's settings."""
+    if "baked_scale" in header.metadata:  # a resized file, whose header may still have its original's alpha
+        return FileAlpha(None, "the rank, as the scale is baked in")
     beside = header.path.with_name("adapter_config.json")
     try:
         if saved := header.metadata.get("lora_adapter_metadata"):

@@ -5,10 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from h3.checkpoint.locate import published_name
-from h3.checkpoint.loras.known import Known
+from h3.checkpoint.folders import LORA_FOLDERS, files_under, subfolders
 from h3.checkpoint.model_configs import ModelConfigs
-from h3.checkpoint.revisions import cached_file
 from h3.core.paths import typed_path
 from h3.errors import InputError
 
@@ -31,12 +29,11 @@ def split_scale(spec: str) -> tuple[str, float]:
 
 def lora_folders(configs: ModelConfigs) -> list[Path]:
     named = [Path(configs.files.loras)] if configs.files.loras else []
-    return [folder for folder in (*named, (configs.store or configs.folder) / "loras") if folder.is_dir()]
+    return [*filter(Path.is_dir, named), *subfolders(configs.store or configs.folder, LORA_FOLDERS)]
 
 
 def loras_in(folder: Path) -> Iterator[Path]:
-    found = (Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names)
-    return (path for path in sorted(found) if path.suffix.lower() == ".safetensors")
+    return (path for path in sorted(files_under(folder)) if path.suffix.lower() == ".safetensors")
 
 
 def find_lora(name: str, folders: Sequence[Path]) -> Path:
@@ -53,10 +50,3 @@ def find_lora(name: str, folders: Sequence[Path]) -> Path:
 def find_loras(specs: Iterable[str], configs: ModelConfigs) -> list[tuple[Path, float]]:
     """The file and the scale of each of a request's LoRAs."""
     return [(find_lora(name, lora_folders(configs)), scale) for name, scale in map(split_scale, specs)]
-
-
-def find_published(known: Known, folders: Sequence[Path]) -> Path | None:
-    """The file or its ComfyUI conversion among the user's own, else in the Hub's cache."""
-    held = [path for folder in folders for path in loras_in(folder) if published_name(path) in known.names]
-    cached = (cached_file(known.repo, name) for name in known.names)
-    return held[0] if held else next(filter(None, cached), None)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from h3.checkpoint.headers import FLOATS, FileHeader, TensorEntry, read_header
+from h3.checkpoint.locate import published_name
 from h3.checkpoint.loras.alpha import file_alpha, module_alpha
 from h3.checkpoint.loras.key_dialects import Key, Role, kind_refused, parse_key, targets
-from h3.checkpoint.loras.known import known_lora, refusal
+from h3.checkpoint.loras.known import Known, known_lora, known_order, refusal
 from h3.checkpoint.naming import Runs
 from h3.checkpoint.wanted import Shapes
-from h3.config.file_settings import Variant
+from h3.config.file_settings import QkvOrder, Variant
 from h3.errors import CheckpointError, InputError
 
 
@@ -31,6 +32,7 @@ class Lora:
     pairs: Mapping[str, Pair]  # by diffusers' name for the layer
     summary: str  # its ranks and alphas, and where those came from
     variant: Variant | None  # the DiT that it was made for, where that is known
+    assumed_order: QkvOrder | None = None  # of its fused Q, K and V, where nothing settles that
 
     @property
     def adaln_widths(self) -> set[int]:
@@ -41,18 +43,22 @@ def is_adaln(layer: str) -> bool:
     return layer.endswith(("adaln_proj.linear", "norm_out.linear"))
 
 
-def read_lora(path: Path, shapes: Shapes, heads: int, variant: Variant) -> Lora:
-    """`shapes` are an unpruned DiT's. The width of AdaLN's input is left for the caller to judge."""
-    if why := refusal(path):
-        raise InputError(f"{path} is {why}. h3 cannot run it.")
+def read_lora(path: Path, shapes: Shapes, heads: int, variant: Variant, order: QkvOrder | None = None) -> Lora:
+    """`shapes` are an unpruned DiT's. The width of AdaLN's input is left for the caller to judge.
+
+    `order` is the user's word on how the file orders fused Q, K and V.
+    """
     try:
         header = read_header(path)
     except CheckpointError as error:
         raise InputError(str(error)) from None
+    if why := refusal(path, header.metadata):
+        raise InputError(f"{path} is {why}. h3 cannot run it.")
     keys, component = _keys(header, variant)
     layers = [name.removesuffix(".weight") for name, shape in shapes.items() if len(shape) == 2]
-    # DiffSynth alone trains on MiniMax's interleaved QKV as it is, and alone puts PEFT's infix on MiniMax's names.
-    covers = targets(layers, heads, interleaved=any(key.peft for key in keys.values()))
+    order = order or _evident_order(header, keys, shapes)
+    assumed: QkvOrder | None = None if order else "interleaved"  # as diffusers reads such a file
+    covers = targets(layers, heads, interleaved=(order or assumed) == "interleaved")
     _refuse_unused(path, [name for name, key in keys.items() if key.module not in covers], len(keys))
 
     modules: dict[str, dict[Role, str]] = {}
@@ -60,7 +66,7 @@ def read_lora(path: Path, shapes: Shapes, heads: int, variant: Variant) -> Lora:
         if (other := modules.setdefault(key.module, {}).setdefault(key.role, name)) != name:
             raise InputError(f"{path} has both {other} and {name}, which mean the same.")
     known = known_lora(path)
-    default = file_alpha(header, component, known.alpha if known else None)
+    default = file_alpha(header, component, _listed_alpha(path, known, keys))
     pairs: dict[str, Pair] = {}
     alphas: dict[str, dict[str, None]] = {}  # by source, in the order met
     for module, names in modules.items():
@@ -80,7 +86,27 @@ def read_lora(path: Path, shapes: Shapes, heads: int, variant: Variant) -> Lora:
     told = [f"alpha {_some(list(values))} (from {source})" for source, values in alphas.items()]
     prefixed = {"transformer": "fl2va", "transformer_ref": "ref2va"}.get(component)
     made_for = known.variant if known else prefixed
-    return Lora(path, pairs, "; ".join([f"{len(pairs)} layers", *told]), made_for)  # type: ignore[arg-type]
+    return Lora(path, pairs, "; ".join([f"{len(pairs)} layers", *told]), made_for, assumed)  # type: ignore[arg-type]
+
+
+def _evident_order(header: FileHeader, keys: dict[str, Key], shapes: Shapes) -> QkvOrder | None:
+    """Trainers stack Q, K and V, except DiffSynth, which keeps the order of whichever checkpoint it was given.
+
+    Only DiffSynth puts PEFT's adapter name on a fused layer.
+    """
+    if not any(key.peft and key.module.endswith("qkv_proj") for key in keys.values()):
+        return "stacked"
+    adaln = [header.entries[name] for name, key in keys.items() if key.role == "down" and "adaln_proj" in key.module]
+    # Narrow AdaLN pairs come from a pruned DiT, and the pruned DiTs that DiffSynth trains on are ComfyUI's.
+    pruned = any(entry.shape[1:] != shapes["norm_out.linear.weight"][1:] for entry in adaln)
+    return known_order(header.path) or ("stacked" if pruned else None)
+
+
+def _listed_alpha(path: Path, known: Known | None, keys: dict[str, Key]) -> float | None:
+    """The table's alpha is for the publisher's own tensors. Converting or resizing folds it in or rewrites it."""
+    name = published_name(path)
+    only_renamed = all(key.peft for key in keys.values()) and "resized" not in name and "rank" not in name
+    return known.alpha if known and (name == known.name or only_renamed) else None
 
 
 def _keys(header: FileHeader, variant: Variant) -> tuple[dict[str, Key], str]:
