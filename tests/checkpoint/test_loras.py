@@ -189,7 +189,7 @@ def test_diffsynths_order_is_known_set_or_warned_of(source, pairs, adapted, read
     flags = ModelFlags(lora_qkv_order=["epoch-4=interleaved", "ink/epoch-4=Stacked", "pencil/epoch-4=interleaved"])
     told = short(open_model(source, **flags.overrides()), loras=path)
     assert_same(told, adapted)
-    assert told.record.warnings == []
+    assert told.record.warnings == adapted.record.warnings
 
     narrow = loras.spell({"blocks.0.adaln_proj.linear": (torch.ones(2, 8), torch.ones(18 * 128, 2))}, **loras.PEFT)
     for name, tensors, groups in (
