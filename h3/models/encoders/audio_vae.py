@@ -15,6 +15,8 @@ from h3.checkpoint.tensors import Tensors, Wanted
 # Long sound is processed in pieces of at most _PIECE latents, to bound memory. The longest single clip is one piece.
 # Pieces read _MARGIN more latents on each side than they keep, well past the reach of the decoder's convolutions.
 _PIECE, _MARGIN = 610, 40
+# A CPU decodes a film in smaller pieces: freed activations stay in the heap, which grows to about twice one piece's.
+_CPU_PIECE = 200
 
 
 class AudioVae:
@@ -37,14 +39,14 @@ class AudioVae:
             wave = torch.tensor(samples[:, first * self._hop : last * self._hop], device=self._device)[:, None]
             return ((model.encode(wave).latent_dist.mode().transpose(1, 2) - self._mean) / self._std).cpu()
 
-        pieces = [encode(*read)[:, kept] for read, kept in _pieces(-(-samples.shape[1] // self._hop))]
+        pieces = [encode(*read)[:, kept] for read, kept in _pieces(-(-samples.shape[1] // self._hop), _PIECE)]
         self._leave()
         return torch.cat(pieces, 1)
 
     def decode(self, latents: Tensor, tensors: Tensors) -> np.ndarray:
         model, done = self._loaded(tensors), 0
         samples = np.empty((2, latents.shape[1], self._hop), np.float32)
-        for read, kept in _pieces(latents.shape[1]):
+        for read, kept in _pieces(latents.shape[1], _CPU_PIECE if self._device.type == "cpu" else _PIECE):
             scaled = latents[:, slice(*read)].to(self._device) * self._std + self._mean
             piece = model.decode(scaled.transpose(1, 2)).sample.reshape(2, -1, self._hop)[:, kept].cpu().numpy()
             samples[:, done : done + piece.shape[1]] = piece
@@ -68,11 +70,11 @@ class AudioVae:
         return self._model
 
 
-def _pieces(latents: int) -> list[tuple[tuple[int, int], slice]]:
+def _pieces(latents: int, size: int) -> list[tuple[tuple[int, int], slice]]:
     """For each piece, the (start, stop) of the latents that it reads, and the slice of its result to keep."""
     if latents <= _PIECE:
         return [((0, latents), slice(None))]
-    stride = _PIECE - 2 * _MARGIN
+    stride = size - 2 * _MARGIN
     starts = [(max(0, start - _MARGIN), start) for start in range(0, latents, stride)]
     return [
         ((first, start + stride + _MARGIN), slice(start - first, start - first + stride)) for first, start in starts
