@@ -122,7 +122,7 @@ def _encoding(name: str, own: dict[str, TensorEntry], marker: dict[str, Any]) ->
         steps = own.get("steps")  # one for each group of a row's columns
         groups = count("steps") // max(rows, 1)
         grouped = steps and steps.shape == (rows, groups) and steps.dtype in ("F8_E4M3", "U8", "F32")
-        whole = groups and not columns % (16 * groups) and 3 * columns == 4 * shape[1]
+        whole = groups > 0 and not columns % (16 * groups) and 3 * columns == 4 * shape[1]
         require(dtype == "I8" and grouped and whole, "is not laid out as ComfyUI's W6A8")
     else:
         # Rotated and plain int8 look alike, and the wrong reading gives noise.

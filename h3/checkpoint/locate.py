@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from h3.checkpoint.compact import compact
 from h3.checkpoint.folders import single_files
 from h3.checkpoint.headers import TensorEntry, read_header
 from h3.checkpoint.model_configs import DITS, ModelConfigs, Part, original_variant
@@ -54,7 +55,7 @@ def locate(configs: ModelConfigs, part: Part) -> PartFiles:
     if named:
         return named[0]
     if configs.store:
-        return _search(configs.store, part, configs) or _absent(configs.store, part)
+        return _search(configs.store, part, configs) or _absent(configs, part)
     own = PartFiles(configs.folder / configs.subfolder(part), configs.repo)
     if configs.repo or (configs.diffusers_layout and own.present):
         return own
@@ -63,7 +64,7 @@ def locate(configs: ModelConfigs, part: Part) -> PartFiles:
         if DITS.get(part, variant) == variant and source.present:
             return source
     expected = configs.diffusers_layout and own.path.is_dir()
-    return _search(configs.folder, part, configs) or (own if expected else _absent(configs.folder, part))
+    return _search(configs.folder, part, configs) or (own if expected else _absent(configs, part))
 
 
 def unused_dits(configs: ModelConfigs, part: Part) -> list[Path]:
@@ -188,8 +189,12 @@ def _held(source: PartFiles) -> Holds | None:
     return None if holds == "text_encoder" and not any("deepstack" in name for name in names) else holds
 
 
-def _absent(folder: Path, part: Part) -> PartFiles:
+def _absent(configs: ModelConfigs, part: Part) -> PartFiles:
     use = {"transformer": ", which text and keyframes need", "transformer_ref": ", which references need"}.get(part, "")
+    if configs.name == compact().repo:
+        task = " --task ref2va" if part == "transformer_ref" else ""
+        raise CheckpointError(f"The cache has no {label(part)}{use}. Run `h3 download --packaging compact{task}`.")
+    folder = configs.store or configs.folder
     raise CheckpointError(f"{folder} has no {label(part)}{use}. Add it, or name its file with --weights.")
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from h3.checkpoint.compact import compact
 from h3.checkpoint.folders import DIT_FOLDERS, single_files, store_in
 from h3.checkpoint.revisions import pinned
 from h3.config import original
@@ -201,7 +202,7 @@ def find_model(
         return ModelConfigs(name, _DEMO_FOLDER, files=files)
     path = typed_path(name)
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for an overlong name)
-        return _from_hub(name, offline, files)
+        return _compact_model(files, offline) if name == compact().repo else _from_hub(name, offline, files)
     if path.is_file():
         path = path.parent.resolve() / path.name  # in the Hub's cache, only the link has the name
         files = files.replace(weights=tuple(dict.fromkeys((str(path), *files.weights))))
@@ -214,10 +215,15 @@ def find_model(
     store = store_in(home)
     if not files.weights and not any(single_files(store)):
         raise CheckpointError(f"{path} holds no model: no diffusers layout, FL2VA or Ref2VA folder, or single files.")
+    return replace(find_configs(files, offline=offline), name=str(path), store=store)
+
+
+def find_configs(files: FileSettings, *, offline: bool) -> ModelConfigs:
+    """The configs and the tokenizer that single files lack."""
     if (base := typed_path(files.configs)).is_dir():
-        return ModelConfigs(str(path), base.resolve(), files=files, store=store)
+        return ModelConfigs(files.configs, base.resolve(), files=files)
     try:
-        return replace(_from_hub(files.configs, offline, files), name=str(path), repo=None, store=store)
+        return replace(_from_hub(files.configs, offline, files), repo=None)
     except CheckpointError as error:
         advice = "Single files need the release's configs and tokenizer: set files.configs to a folder with them."
         raise CheckpointError(f"{str(error).rstrip('.')}. {advice}") from None
@@ -228,6 +234,13 @@ def offline_geometry(model: str | os.PathLike[str]) -> Geometry:
     return find_model(model, offline=True).geometry
 
 
+def _compact_model(files: FileSettings, offline: bool) -> ModelConfigs:
+    repo = compact().repo
+    store = compact().snapshot(files.revision_of(repo))
+    configs = find_configs(files.replace(revision=None), offline=offline)  # `revision` is of the weights' repository
+    return replace(configs, name=repo, files=files, store=store, revisions={repo: store.name} | configs.revisions)
+
+
 def _from_hub(name: str, offline: bool, files: FileSettings) -> ModelConfigs:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.lower().endswith((".safetensors", ".gguf")):
         raise CheckpointError(f"The model {name!r} is not a folder, a file, a Hub id such as {RELEASED}, or {DEMO!r}.")
@@ -236,11 +249,15 @@ def _from_hub(name: str, offline: bool, files: FileSettings) -> ModelConfigs:
 
     from huggingface_hub import snapshot_download
 
+    from h3.checkpoint.transfers import HiddenBar
+
     held = pinned(name)  # first, so that fetching another revision's configs cannot make that one the pin
     revision = files.revision_of(name) or held
     try:
         snapshot = Path(
-            snapshot_download(name, revision=revision, allow_patterns=_SMALL_FILES, local_files_only=offline)
+            snapshot_download(
+                name, revision=revision, allow_patterns=_SMALL_FILES, local_files_only=offline, tqdm_class=HiddenBar
+            )
         )
     except Exception as error:  # the Hub client raises several unrelated families
         cause = "it is not in the cache" if offline else one_line(error)

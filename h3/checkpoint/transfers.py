@@ -20,6 +20,13 @@ from h3.events import Advance
 _XET_UP_TO = 6 << 30
 
 
+class HiddenBar(tqdm):
+    """Given to the Hub's client, so that it draws no bars of its own."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "disable": True})
+
+
 @dataclass(frozen=True)
 class HubFile:
     repo: str
@@ -123,10 +130,8 @@ class _Tally:
         for those written, so the bar that is furthest on counts, and not their sum."""
         reach = self.reach
 
-        class Bar(tqdm):
-            def __init__(self, *args: Any, **kwargs: Any) -> None:
-                super().__init__(*args, **{**kwargs, "disable": True})
-                self._count = 0
+        class Bar(HiddenBar):
+            _count = 0
 
             def update(self, n: float | None = 1) -> None:
                 self._count += int(n or 0)

@@ -68,7 +68,7 @@ def settle(request: Request, settings: Settings, configs: ModelConfigs) -> Recip
         turbo = preset_lora(settings.turbo, DITS[part], takes_adaln=_takes_adaln(configs, source))
         if configs.name == DEMO:
             warnings.append("The demo model runs the turbo preset's steps without its LoRA, which would not fit.")
-        elif held := held_lora(settings.turbo, turbo, lora_folders(configs), partial(_fits, configs, part, source)):
+        elif held := held_lora(settings.turbo, turbo, lora_folders(configs), partial(lora_fits, configs, part, source)):
             turbo = held[0]
             files.append((held[1], 1.0))
         else:
@@ -155,7 +155,7 @@ def _takes_adaln(configs: ModelConfigs, source: PartFiles) -> bool:
     return bool(configs.files.time_embedder) or source.time_table is None
 
 
-def _fits(configs: ModelConfigs, part: Part, source: PartFiles, path: Path) -> bool:
+def lora_fits(configs: ModelConfigs, part: Part, source: PartFiles, path: Path) -> bool:
     try:
         checked_lora(path, configs, part, source)
     except InputError:
