@@ -15,6 +15,7 @@ from h3.cli.generate import generate
 from h3.cli.inspect import inspect
 from h3.cli.prompts import check_prompt, expand
 from h3.cli.serve import serve
+from h3.cli.verify import verify
 from h3.errors import H3Error, InputError
 
 
@@ -43,6 +44,7 @@ def build_app() -> typer.Typer:
         batch,
         serve,
         download,
+        verify,
         inspect,
         decode,
         expand,

@@ -40,7 +40,7 @@ def plan_job(
         raise InputError(f"Expected an h3.Request, such as h3.Request(prompt=...), not {type(request).__name__}.")
     notes = []
     if settings.fp8:
-        if obstacle := _no_fp8(configs.dit(dit_part(request.task)), settings, machine):
+        if obstacle := no_fp8(configs.dit(dit_part(request.task)), settings, machine):
             if settings.fp8 != "auto":
                 raise InputError(f"{obstacle} Set fp8 = false.")
             notes.append(f"{obstacle} The linear layers run without it.")
@@ -68,7 +68,7 @@ def _fit(needs: Needs, machine: Machine) -> Placement | DoesNotFit:
         return refusal
 
 
-def _no_fp8(config: DitConfig, settings: Settings, machine: Machine) -> str | None:
+def no_fp8(config: DitConfig, settings: Settings, machine: Machine) -> str | None:
     """Why the linear layers cannot run in FP8 here. A CPU imitates it, for the tests and the demo."""
     if machine.cpu:
         return None

@@ -1,0 +1,87 @@
+"""h3 verify. Only a trained model can tell the orders of Q, K and V apart, so these use the demo's weights."""
+
+import re
+
+import pytest
+import torch
+
+from h3.checkpoint.model_configs import find_model
+from h3.cli import main
+from h3.events import Monitor
+from h3.models.dit.model import Dit
+from h3.models.encoders.tile_decoder import TileDecoder
+from h3.verify import comparisons
+from h3.verify.integrity import check_files
+from tests.checkpoint.mock_hub import files_of
+from tests.support import packagings as write
+from tests.support.clips import open_model
+
+DEMO = find_model("demo").folder
+FC1 = "blocks.1.mlp.fc1.weight"
+
+
+@pytest.fixture
+def verify(capsys):
+    def run(path, *flags):
+        """The exit status, and each check's mark and detail."""
+        with pytest.raises(SystemExit) as ending:
+            main(["verify", "--model", "demo", "--device", "cpu", "--weights", str(path), *flags])
+        lines = re.findall(r"^(ok|FAILED|-) +(.+?): (.*)$", capsys.readouterr().out, re.MULTILINE)
+        return ending.value.code, {check: (mark, detail) for mark, check, detail in lines}
+
+    return run
+
+
+@pytest.fixture
+def no_approximations(monkeypatch):
+    monkeypatch.setattr(comparisons, "_APPROXIMATIONS", {})
+
+
+def failed(report):
+    return {check for check, (mark, _) in report.items() if mark == "FAILED"}
+
+
+def test_sound_files_pass(verify, tmp_path):
+    dit = write.quantised(write.prune(write.cast(write.original_dit(DEMO), torch.float32)), write.int8)[0]
+    status, report = verify(write.save(dit, tmp_path / "minimax_h3_fl2va_pruned_int8_convrot.safetensors"))
+    assert (status, [mark for mark, _ in report.values()]) == (0, ["ok"] * 9 + ["-"] * 3), report
+    assert 0 < float(re.search(r"picture by (\S+)", report["FP8 linear layers"][1])[1]) < 0.1
+
+
+def test_a_wrong_order_and_faults_of_our_own_are_each_caught(verify, tmp_path, monkeypatch, no_approximations):
+    rope, decode = Dit._rope, TileDecoder.__call__
+    monkeypatch.setattr(Dit, "_rope", lambda self, positions: rope(self, positions * 1.05))
+    monkeypatch.setattr(TileDecoder, "__call__", lambda self, tiles: decode(self, tiles) * 1.05)
+    path = write.save(write.original_dit(DEMO, interleaved=True), tmp_path / "minimax_h3_fl2va_bf16.safetensors")
+    status, report = verify(path)
+    assert (status, report["The order of Q, K and V"][1].endswith("Give --qkv-order interleaved")) == (1, True)
+    assert failed(report) >= {
+        "The order of Q, K and V",
+        "The video decoder against diffusers",
+        "The FL2VA DiT's picture against diffusers",
+    }
+
+
+@pytest.mark.parametrize(
+    ("where", "value", "fault"),
+    [((3, 5), torch.nan, "has NaN"), ((3, 5), -1e30, "reaches 1e+30"), (..., 0, "is all zero")],
+)
+def test_a_damaged_tensor_is_named(verify, tmp_path, where, value, fault):
+    dit = write.cast(write.original_dit(DEMO), torch.bfloat16)
+    dit[FC1][where] = value
+    status, report = verify(write.save(dit, tmp_path / "minimax_h3_fl2va_bf16.safetensors"))
+    assert (status, failed(report)) == (1, {"The FL2VA DiT's files"})
+    assert f"transformer_blocks.1.ff.net.0.proj.weight {fault}" in report["The FL2VA DiT's files"][1]
+
+
+def test_one_wrong_bit_in_a_download_is_found(hub):
+    hub.commit("someone/demo", files_of(DEMO))
+    models = open_model("someone/demo").models
+    models.open("vae", monitor=Monitor())
+    assert check_files(models, "vae").passed
+    path = next(models.configs.folder.glob("vae/*.safetensors")).resolve()
+    data = bytearray(path.read_bytes())
+    data[-4] ^= 1
+    path.write_bytes(data)
+    outcome = check_files(models, "vae")
+    assert (outcome.passed, "wrong SHA-256" in outcome.detail) == (False, True)
