@@ -17,6 +17,7 @@ from PIL import Image
 
 from h3.bench.browser import chromium
 from h3.bench.serve_process import Server
+from h3.core.geometry import FPS, Geometry
 from h3.errors import InputError
 from h3.media import Mp4Writer
 from h3.serve.clips import KINDS
@@ -96,10 +97,12 @@ def stand_in_take(seed: int, number: int = 0) -> Take:
 
 
 def write_stand_ins(service: Service, job_id: str, take: int, record: dict[str, Any] | None = None) -> None:
-    """A take's files: a second of noise, and its first frame as the pictures."""
-    frames = np.random.default_rng(0).integers(0, 256, (22, 96, 160, 3), np.uint8)
+    """A take's files: noise to see and hear, for a second or as long as the record says, and its first frame."""
+    count, noise = record["frames"] if record else 22, np.random.default_rng(0)
+    frames = np.broadcast_to(noise.integers(0, 256, (96, 160, 3), np.uint8), (count, 96, 160, 3))
+    audio = noise.uniform(-0.5, 0.5, (2, count * Geometry.sample_rate // FPS)).astype(np.float32)
     (video := service.clips.file(job_id, take)).parent.mkdir(exist_ok=True)
-    with Mp4Writer(video, width=160, height=96, frames=len(frames), record=record) as writer:
+    with Mp4Writer(video, width=160, height=96, frames=count, audio=audio, record=record) as writer:
         writer.write(frames)
     for kind in ("thumbnail", "last_frame"):
         Image.fromarray(frames[0]).save(service.clips.file(job_id, take, kind))

@@ -28,7 +28,7 @@ class Overviews:
             if not (path := self._folder / f"{job.id}-{take}.jpg").is_file():
                 order, count = job.order, min(_THUMBNAILS, job.order.frames)
                 wanted = [int((number + 0.5) * order.frames / count) for number in range(count)]
-                row = np.concatenate(list(_thumbnails(video, wanted, round(_HEIGHT * order.width / order.height))), 1)
+                row = np.concatenate(list(thumbnails(video, wanted, order.width / order.height)), 1)
                 with replacing(path) as partial:
                     Image.fromarray(row).save(partial, "JPEG", quality=80)
         return path
@@ -51,10 +51,10 @@ class Overviews:
                     (self._folder / f"{job_id}-{take}{suffix}").unlink(missing_ok=True)
 
 
-def _thumbnails(video: Path, numbers: list[int], width: int) -> Iterator[np.ndarray]:
+def thumbnails(video: Path, numbers: list[int], aspect: float) -> Iterator[np.ndarray]:
     """uint8 (height, width, 3) of each of these frames, which are in order, from an MP4 that h3 wrote."""
     with av.open(f"file:{video}") as container:
-        stream, last = container.streams.video[0], 0
+        stream, last, width = container.streams.video[0], 0, round(_HEIGHT * aspect)
         frames = container.decode(stream)
         for number in numbers:
             if number - last > _SEEK_AFTER:

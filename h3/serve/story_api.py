@@ -16,9 +16,26 @@ from h3.serve.drafts import check_takes
 from h3.serve.named_takes import chosen_take
 from h3.serve.order_outlines import shot_spans
 from h3.serve.posted_bodies import PostedBodies
+from h3.serve.service import Service
 from h3.serve.stored_job import StoredOrder
 from h3.serve.story_files import FILE_NAME, read_story_file, story_file, write_story_zip
 from h3.serve.uploads import chunks
+
+
+def story_download(service: Service, fields: dict[str, Any], kind: str) -> Response:
+    """A story's checked fields as "toml", or as a "zip" of that and its media."""
+    name = {"Content-Disposition": f'attachment; filename="{Path(FILE_NAME).stem}.{kind}"'}
+    if kind == "toml":
+        return Response(story_file(fields)[0], headers=name, media_type="application/toml")
+    file = tempfile.TemporaryFile(dir=service.options.cache)  # noqa: SIM115 (`content` closes it)
+    write_story_zip(fields, service.uploads, file)
+
+    def content() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            yield from chunks(file)
+
+    return StreamingResponse(content(), headers=name, media_type="application/zip")
 
 
 def story_routes(bodies: PostedBodies) -> APIRouter:
@@ -41,20 +58,6 @@ def story_routes(bodies: PostedBodies) -> APIRouter:
         if missing and not service.options.media_dir:
             raise InputError(f"The story names {missing[0]!r:.130}. Send that file with it, as `media`.")
         return fields, preset, takes
-
-    def saved(fields: dict[str, Any], kind: str) -> Response:
-        name = {"Content-Disposition": f'attachment; filename="{Path(FILE_NAME).stem}.{kind}"'}
-        if kind == "toml":
-            return Response(story_file(fields)[0], headers=name, media_type="application/toml")
-        file = tempfile.TemporaryFile(dir=service.options.cache)  # noqa: SIM115 (`content` closes it)
-        write_story_zip(fields, uploads, file)
-
-        def content() -> Iterator[bytes]:
-            with file:
-                file.seek(0)
-                yield from chunks(file)
-
-        return StreamingResponse(content(), headers=name, media_type="application/zip")
 
     @router.post("/v1/stories")
     async def create(request: Request) -> dict[str, Any]:
@@ -89,7 +92,7 @@ def story_routes(bodies: PostedBodies) -> APIRouter:
     @router.post("/v1/stories/save")
     async def save_file(request: Request, format: Literal["zip", "toml"] = "zip") -> Response:
         def checked(body: dict[str, Any]) -> Response:
-            return saved(service.catalogue.fields(drafts.read_story(complete(body)[0])), format)
+            return story_download(service, service.catalogue.fields(drafts.read_story(complete(body)[0])), format)
 
         return await bodies.read(request, checked)
 
@@ -97,7 +100,7 @@ def story_routes(bodies: PostedBodies) -> APIRouter:
     def story_of_film(job_id: str, request: Request, format: Literal["json", "zip", "toml"] = "json") -> Response:
         fields = drafts.story_of(chosen_take(service.store.get(job_id), request))
         if format != "json":
-            return saved(fields, format)
+            return story_download(service, fields, format)
         shots = shot_spans(drafts.read_story(fields | {"loras": []}), service.catalogue.geometry)
         return JSONResponse({"object": "story", "story": fields, "shots": shots})
 

@@ -1,23 +1,15 @@
 """The routes behind the form's buttons."""
 
-import io
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query
-from PIL import Image
-from starlette.responses import Response
+from fastapi import APIRouter, Body
 
-from h3.media import open_footage
-from h3.media.picture import read_picture
-from h3.media.probe import probe
 from h3.serve.service import Service
-from h3.serve.ui.drafts import submit_drafts
 from h3.serve.ui.form import Form
 from h3.serve.ui.reuse import form_after, form_of_job, form_of_mp4
 from h3.serve.ui.review import review
 from h3.serve.ui.rewrite import rewrite
-
-_FACE = 160  # pixels
+from h3.serve.ui.rough_takes import rough_order
 
 JobId = Annotated[str, Body(alias="id")]
 TakeNumber = Annotated[int, Body(ge=0)]
@@ -36,19 +28,7 @@ def form_routes(service: Service) -> APIRouter:
 
     @router.post("/draft")
     def draft(form: Form) -> dict[str, Any]:
-        return {"id": submit_drafts(service, form).id}
-
-    @router.get("/face")
-    def face(upload: Annotated[str, Query(alias="id")]) -> Response:
-        """A small picture of an upload, for its place on a time line."""
-        path, jpeg = service.uploads.path(upload), io.BytesIO()
-        if probe(path).kind == "picture":
-            picture = read_picture(path, lambda _: None)
-        else:
-            picture = Image.fromarray(next(open_footage(path).read())[0])
-        picture.thumbnail((_FACE, _FACE))
-        picture.save(jpeg, "JPEG")
-        return Response(jpeg.getvalue(), media_type="image/jpeg")
+        return {"id": service.enqueue(rough_order(service, form)).id}
 
     @router.post("/expand")
     def expand(form: Form) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from h3.errors import InputError
 from h3.serve.plan_cache import Plan
 from h3.serve.service import Service
-from h3.serve.ui.form import Form
+from h3.serve.ui.form import Form, FormFile
 
 # Fields that only the planner can judge. Without its mode, a form has no keyframes or references.
 _SUSPECTS = ("preset", "size", "aspect", "loras", "steps", "sampler", "reference_size", "guides", "sound", "mode")
@@ -21,7 +21,7 @@ def plan_around_faults(service: Service, form: Form) -> tuple[Plan | None, Form,
             faults[place] = f"{file.filename} is not on this server: add it again."
             form = form.without(place)
     while isinstance(outcome := _plan(service, form), str):
-        named = file_named_in(outcome, form)
+        named = file_named_in(outcome, form.files)
         place, rest = (named, form.without(named)) if named else _culprit(service, form, outcome)
         faults.setdefault(place, outcome)
         if not rest:
@@ -30,9 +30,9 @@ def plan_around_faults(service: Service, form: Form) -> tuple[Plan | None, Form,
     return outcome, form, faults
 
 
-def file_named_in(message: str, form: Form) -> str | None:
+def file_named_in(message: str, files: dict[str, FormFile]) -> str | None:
     """The place of the file that a message is about, unless two have its name."""
-    places = [place for place, file in form.files.items() if message.startswith(f"{file.filename}: ")]
+    places = [place for place, file in files.items() if message.startswith(f"{file.filename}: ")]
     return places[0] if len(places) == 1 else None
 
 

@@ -1,6 +1,7 @@
 """What an open page asks for again and again: the workers, the running take, the queue and the gallery."""
 
 import secrets
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -9,9 +10,10 @@ from starlette.responses import JSONResponse, Response
 from h3.core.geometry import FPS
 from h3.serve.http_refusals import NotFound
 from h3.serve.service import Service
-from h3.serve.stored_job import StoredJob
+from h3.serve.stored_job import StoredJob, TakeId
 from h3.serve.titles import title
-from h3.serve.ui.gallery import Shelf, gallery_page
+from h3.serve.ui.gallery import Shelf, gallery_page, kind_of
+from h3.serve.ui.tool_form import ToolForm
 
 
 def feed_routes(service: Service) -> APIRouter:
@@ -22,6 +24,7 @@ def feed_routes(service: Service) -> APIRouter:
         """The queue is sent only if a job has changed since the revision `known`."""
         health, live, revision = service.supervisor.health, service.supervisor.live, f"{boot}-{store.revision}"
         news: dict[str, Any] = {"revision": revision, "model": service.catalogue.model, "health": vars(health)}
+        news["latents"] = service.latents.report()
         if live:
             news["live"] = {
                 "id": live.job_id,
@@ -36,9 +39,16 @@ def feed_routes(service: Service) -> APIRouter:
         return _fresh(news)
 
     @router.get("/jobs/{job_id}")
-    def one_job(job_id: str) -> Response:
-        job = store.find(job_id)
-        return _fresh({"job": job and _entry(job)})
+    def one_job(job_id: str, take: int = 0) -> Response:
+        """With what the player needs: the take that it was made from, if that is still there, and the tools' values."""
+        if not (job := store.find(job_id)) or job.state == "deleted":
+            return _fresh({"job": None})
+        origin, source = job.order.made_from, None
+        if origin and (found := store.find(origin.job_id)):
+            seeds = [str(made.seed) for made in found.done if made.number == origin.take]
+            source = {"id": found.id, "take": origin.take, "seed": seeds[0]} if seeds else None
+        tools = asdict(ToolForm.blank(service, TakeId(job.id, take)))
+        return _fresh({"job": _entry(job), "source": source, "tools": tools})
 
     @router.get("/gallery")
     def gallery(
@@ -70,6 +80,9 @@ def _entry(job: StoredJob) -> dict[str, Any]:
     return {
         "id": job.id,
         "state": job.state,
+        "kind": kind_of(order),
+        "derived": order.made_from is not None,
+        "used": order.details.get("used"),
         "created": job.created,
         "title": title(order.request["prompt"]),
         "width": order.width,
@@ -83,7 +96,7 @@ def _entry(job: StoredJob) -> dict[str, Any]:
         "unmade": job.unmade,
         "cancelled_takes": sorted(job.cancelled_takes),
         "done": [
-            {"take": take.number, "seconds": take.seconds, "warnings": take.warnings, "favourite": take.favourite}
+            {"take": take.number} | {name: getattr(take, name) for name in ("seconds", "warnings", "favourite", "used")}
             for take in job.done
         ],
         "error": job.error,

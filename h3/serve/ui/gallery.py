@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from h3.serve.store import FoundJob, Store
+from h3.serve.stored_job import StoredOrder
 from h3.serve.titles import title
 
 Shelf = Literal["clips", "favourites", "cancelled"]
@@ -19,11 +20,16 @@ def gallery_page(store: Store, words: str, shelf: Shelf, before: float, limit: i
     jobs, last = [], None
     for found, tiles in shelved[:limit]:
         job, order = found.job, found.job.order
-        wish = (order.request | {"seed": None}, order.preset, order.overrides, order.kind, order.made_from)
-        about = {"id": job.id, "created": job.created, "title": title(order.request["prompt"])}
+        asked = (fields | {"seed": None} for fields in (order.request, order.details.get("fields", {})))
+        wish = (*asked, order.preset, order.overrides, kind_of(order), order.made_from)
+        about = {"id": job.id, "created": job.created, "title": title(order.request["prompt"]), "kind": kind_of(order)}
         jobs.append(about | {"tiles": tiles, "like_the_last": wish == last})  # if so, they are takes of one request
         last = wish
     return {"jobs": jobs, "more": len(shelved) > limit}
+
+
+def kind_of(order: StoredOrder) -> str:
+    return "draft" if "finish_edge" in order.details else order.kind
 
 
 def _search(store: Store, words: str, shelf: Shelf) -> Iterator[FoundJob]:

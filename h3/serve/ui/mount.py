@@ -8,15 +8,17 @@ from starlette.staticfiles import StaticFiles
 
 from h3.serve.service import Service
 from h3.serve.ui.actions import form_routes
+from h3.serve.ui.cutting_routes import cutting_routes
 from h3.serve.ui.feed import feed_routes
 from h3.serve.ui.page import build_page
+from h3.serve.ui.stills import still_routes
 
 _STATIC = Path(__file__).parent / "static"
 
 
 def mount_studio(app: FastAPI, service: Service) -> FastAPI:
-    app.include_router(feed_routes(service))
-    app.include_router(form_routes(service))
+    for routes in (feed_routes, form_routes, cutting_routes, still_routes):
+        app.include_router(routes(service))
     app.mount("/studio/static", StaticFiles(directory=_STATIC))
     app.mount("/studio/inputs", StaticFiles(directory=service.planner.folder))
     theme = gr.themes.Base(

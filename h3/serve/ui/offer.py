@@ -6,6 +6,7 @@ from typing import Any
 from h3.request import MAX_SECONDS, SAMPLERS
 from h3.serve.serve_options import MAX_TAKES
 from h3.serve.service import Service
+from h3.serve.ui.board import Board, BoardShot
 from h3.serve.ui.examples import examples
 from h3.serve.ui.form import MODES, SHAPES, SHORTEST_SECONDS, Form
 
@@ -14,6 +15,8 @@ def offer(service: Service) -> dict[str, Any]:
     catalogue = service.catalogue
     return {
         "blank": asdict(Form(preset=catalogue.preset)),
+        "board": asdict(Board(preset=catalogue.preset)),
+        "shot": asdict(BoardShot()),
         "modes": MODES,
         "shapes": SHAPES,
         "samplers": SAMPLERS,

@@ -19,6 +19,7 @@ from h3.serve.uploads import chunks
 
 # The form has the first two, and the rest are the server's own.
 _NOT_COMPARED = ("steps", "sampler", "mp4", "files", "dtype", "kernels")
+_CHANGED = "It was not made in one go, so these settings make another clip."
 
 
 def form_of_job(service: Service, job_id: str, take: int) -> tuple[Form, list[str]]:
@@ -32,8 +33,11 @@ def form_of_job(service: Service, job_id: str, take: int) -> tuple[Form, list[st
     if record:
         preset, notes = _preset_for(service, record, preset)
         fields["prompt"] = record.expanded_prompt or fields["prompt"]
+    if order.kind == "story":  # its own prompt lists all the shots, and what goes on from it is the last
+        fields["prompt"] = order.details["fields"]["shots"][-1]["prompt"]
+    notes += [_CHANGED] * (order.kind != "generate")
     request = catalogue.with_media(fields, lambda uri: Path(uri.partition(":")[2]))
-    form = _form(service, request, preset, f"{order.width}x{order.height}", notes)
+    form = form_of_request(service, request, preset, f"{order.width}x{order.height}", notes)
     return _sampled_alike(service, form, record) if record else form, notes
 
 
@@ -47,13 +51,14 @@ def form_of_mp4(service: Service, uri: str) -> tuple[Form, list[str]]:
         request = record.to_request()
     except InputError as error:
         raise InputError(str(error).replace(str(path), path.name)) from None
-    form = _form(service, request, preset, f"{record.width}x{record.height}", notes)
-    return _sampled_alike(service, form, record), notes
+    form = form_of_request(service, request, preset, f"{record.width}x{record.height}", notes)
+    return _sampled_alike(service, form, record), notes + [_CHANGED] * bool(record.edits)
 
 
 def form_after(service: Service, job_id: str, take: int) -> tuple[Form, list[str]]:
     """The clip's own form, for a clip of the same size that starts where it ends."""
     form, notes = form_of_job(service, job_id, take)
+    notes = [note for note in notes if note != _CHANGED]
     if not (path := service.clips.file(job_id, take, "last_frame")).is_file():
         raise InputError("This clip's files have been removed from the server's disk.")
     with path.open("rb") as file:
@@ -100,7 +105,7 @@ def _differences(made_with: dict[str, Any], preset: dict[str, Any]) -> list[str]
     return [name for name, value in preset.items() if name not in open_ended and made_with[name] != value]
 
 
-def _form(service: Service, request: Request, preset: str, canvas: str, notes: list[str]) -> Form:
+def form_of_request(service: Service, request: Request, preset: str, canvas: str, notes: list[str]) -> Form:
     known, loras = service.catalogue.loras(), {}
     for file, scale in map(split_scale, request.loras):
         names = [name for name in known if name == file] or [n for n in known if Path(n).name == Path(file).name]

@@ -11,11 +11,11 @@ from h3.request import MAX_PROMPT_CHARACTERS
 from h3.serve.plan_cache import Plan
 from h3.serve.service import Service
 from h3.serve.ui.faults import file_named_in, plan_around_faults
+from h3.serve.ui.figures import like_the_last
 from h3.serve.ui.form import Form
 from h3.serve.ui.typed_fields import notes_of
 
 _MOST_FINDINGS = 30
-_RECENT = 10
 _SUFFIXES = {"picture": ".png", "video": ".mp4", "audio": ".wav"}
 _CITES = "^The prompt cites"
 # Where a warning stands, the gravest kind first. One that names a file stands beside it, and any other above the plan.
@@ -58,29 +58,18 @@ def _warnings(plan: Plan, form: Form, all_files: bool) -> list[dict[str, str]]:
             (len(_PLACES), "plan"),
         )
         if all_files or not re.search(_CITES, text):
-            ranked.append((rank, {"at": file_named_in(text, form) or place, "kind": "warning", "text": text}))
+            ranked.append((rank, {"at": file_named_in(text, form.files) or place, "kind": "warning", "text": text}))
     return [note for _, note in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def _figures(service: Service, plan: Plan) -> dict[str, Any]:
     job, placement = plan.job, None if plan.job.refusal else plan.job.placement
-    return {name: plan.facts[name] for name in ("width", "height", "frames", "seconds", "rows", "steps")} | {
-        "expected_seconds": job.expected_seconds or _like_the_last(service, plan),
+    facts, pixels = plan.facts, job.inputs.canvas.width * job.inputs.canvas.height * job.inputs.frames
+    return {name: facts[name] for name in ("width", "height", "frames", "seconds", "rows", "steps")} | {
+        "expected_seconds": job.expected_seconds or like_the_last(service, job.steps * facts["rows"], pixels),
         "memory": placement and {"bytes": placement.gpu_bytes, "gpu": bool(job.machine.card), "how": placement.summary},
         "approximations": job.settings.approximations,
     }
-
-
-def _like_the_last(service: Service, plan: Plan) -> float | None:
-    """The planner times only GPUs. On a CPU, scale the last clip that was made here."""
-    here, facts = (service.catalogue.model, service.supervisor.health.machine), plan.facts
-    for job in service.store.ended(_RECENT):
-        if job.done and (job.order.model, job.done[-1].machine) == here:
-            last, timings = job.order, job.done[-1].timings
-            work = facts["steps"] * facts["rows"] / (last.steps * last.rows)
-            pixels = facts["width"] * facts["height"] * facts["frames"] / (last.width * last.height * last.frames)
-            return timings["denoise"] * work + timings["decode"] * pixels + timings.get("encode", 0)
-    return None
 
 
 def _inputs(plan: Plan, form: Form) -> dict[str, dict[str, Any]]:

@@ -4,6 +4,7 @@ The server has no ranks, so jobs stay queued until a test finishes them with `st
 ask for `ranks`, which last for their file.
 """
 
+import copy
 import shutil
 import socket
 import threading
@@ -17,7 +18,6 @@ from h3.bench.browser import chromium
 from h3.serve.app import build_api, guarded
 from h3.serve.serve_options import ServeOptions
 from h3.serve.service import Service
-from h3.serve.supervisor import Supervisor
 from tests.serve.studio.driver import KEY, PATIENCE, Studio
 from tests.serve.support import until, write_lora
 
@@ -51,13 +51,15 @@ def served(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ranks(served):
     service, causes = served[0], []
+    unstarted = copy.copy(service.supervisor)  # for the later tests: a stopped one refuses all work
+    unstarted._stopping = threading.Event()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OMP_NUM_THREADS", "1")
         with service.working(causes.append):
             until(lambda: service.supervisor.health.ready or causes)
             assert causes == []
             yield
-    service.supervisor = Supervisor(service.options, service.catalogue, service.store, service.clips)  # one starts once
+    service.supervisor = unstarted
 
 
 @pytest.fixture(scope="package")

@@ -1,5 +1,6 @@
 """What the tests do to the studio: a user's actions on its page, and a worker's on its store."""
 
+import re
 from base64 import b64encode
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -8,15 +9,21 @@ from playwright.sync_api import expect
 
 from h3.bench.gallery_speed import stand_in_take, write_stand_ins
 from h3.record import Record, settings_json
+from h3.serve.ui.board import Board, BoardShot
 from h3.serve.ui.form import Form
 
 KEY = "open-sesame"
 PATIENCE = 60_000  # ms
 
 # As after a first visit, without the seconds that loading Gradio again would take.
-_RESET = """async (blank) => {
+_RESET = """async ([blank, blankBoard]) => {
     const load = (name) => import(new URL(`studio/static/${name}.js`, document.baseURI));
-    const [form, server] = await Promise.all(["form/draft", "server"].map(load));
+    const parts = ["form/draft", "board/state", "view", "server"];
+    const [form, board, { view }, server] = await Promise.all(parts.map(load));
+    view.publish({ name: "form" });
+    board.history.publish({ undo: [], redo: [] });
+    board.board.publish(blankBoard);
+    board.made.publish({ takes: {}, film: null });
     form.replace({ ...blank, prompt: "-" });
     form.texts.publish({ earlier: [], own: null, placed: null });
     for (const filter of document.querySelectorAll("#gallery :is([type=search], [type=date], select)")) {
@@ -47,21 +54,24 @@ class Studio:
         page.on("console", lambda line: "Content Security Policy" in line.text and self.faults.append(line.text))
         page.on("pageerror", lambda error: self.faults.append(error))
         page.on("dialog", lambda dialog: dialog.accept())
-        self.prompt, self.tiles, self.player = map(page.locator, ("#prompt", ".h3-tile", ".h3-stage video"))
+        self.prompt, self.tiles, self.player = map(page.locator, ("#prompt", ".h3-tile", ".h3-stage > video"))
         page.goto(url)
         self.sign_in()
 
     def sign_in(self):
         self.page.get_by_label("Password").fill(KEY)
         self.click("Sign in")
-        expect(self.page.locator(".h3-figures")).to_be_visible()
+        expect(self.page.locator("#plan .h3-figures")).to_be_visible()
 
     def reset(self):
         self.faults.clear()
         self.page.set_viewport_size({"width": 1280, "height": 800})
         for job in self.jobs():
             self.service.delete(job.id)
-        self.page.evaluate(_RESET, asdict(Form(preset=self.service.catalogue.preset)))
+        preset = self.service.catalogue.preset
+        self.page.evaluate(
+            _RESET, [asdict(Form(preset=preset)), asdict(Board(preset=preset, shots=[BoardShot("first")]))]
+        )
         expect(self.page.get_by_text("No clips yet.")).to_be_visible()
         expect(self.page.locator("#form .h3-note.error")).to_have_count(0)
         self.page.evaluate(_EMPTY_PLAYER)
@@ -75,10 +85,11 @@ class Studio:
         self.button(name).click()
 
     def field(self, label):
-        return self.page.get_by_label(label, exact=True)
+        """The form, the tools and the storyboard have some labels in common."""
+        return self.page.get_by_label(label, exact=True).filter(visible=True)
 
-    def notes(self, place):
-        return self.page.locator(f"#notes-{place}")
+    def notes(self, place, sheet=""):
+        return self.page.locator(f"#{sheet and f'{sheet}-'}notes-{place}")
 
     def add_references(self, *paths):
         self.field("References").check()
@@ -106,9 +117,28 @@ class Studio:
         """Returns the job, once it is queued."""
         if words:
             self.prompt.fill(words)
-        with self.page.expect_response("**/studio/generate") as reply:
-            self.click("Generate")
+        return self.send("Generate")
+
+    def send(self, button):
+        """Presses a button that queues a job, and returns the job."""
+        with self.page.expect_response(re.compile("/studio/.*(generate|draft|make)$")) as reply:
+            self.click(button) if isinstance(button, str) else button.click()
         return self.service.store.get(reply.value.json()["id"])
+
+    def download(self, name):
+        """Presses a button or a link, and returns the name that the browser saves, and the content."""
+        with self.page.expect_download() as download:
+            self.button(name).or_(self.page.get_by_role("link", name=name, exact=True)).click()
+        return download.value.suggested_filename, download.value.path().read_bytes()
+
+    def swipe(self, start, end):
+        """With a finger, between two points."""
+        session = self.page.context.new_cdp_session(self.page)
+        middle = [(one + other) / 2 for one, other in zip(start, end, strict=True)]
+        for kind, points in (("Start", [start]), ("Move", [middle]), ("Move", [end]), ("End", [])):
+            touches = [{"x": x, "y": y} for x, y in points]
+            session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches})
+        session.detach()
 
     def hear_news(self):
         """Makes the page ask for the server's state now, and not in a second or two."""

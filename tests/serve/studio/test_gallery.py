@@ -35,6 +35,7 @@ def test_cancelled_jobs_are_out_of_the_way_and_failures_are_not(studio, page):
     cancelled, failed = studio.queue("Never mind"), studio.finish(studio.queue("Too large", takes=2), 0)
     studio.service.cancel(cancelled.id)
     studio.service.store.change(failed.id, lambda job: job.ending("failed", "The card ran out of memory."))
+    studio.hear_news()
     expect(studio.tiles).to_have_text(["", "Failed"])
     studio.tiles.last.click()
     expect(page.locator(".h3-stage")).to_have_text("The card ran out of memory.")
@@ -50,6 +51,7 @@ def test_cancelled_jobs_are_out_of_the_way_and_failures_are_not(studio, page):
 
 def test_days_older_clips_and_the_place_that_is_kept(studio, page):
     jobs = stock(studio.service, [f"Clip {number}" for number in range(100)], hours_apart=24)
+    studio.hear_news()
     expect(page.locator("#gallery h3").first).to_have_text("Today")
     expect(page.locator("#gallery h3").nth(1)).to_have_text("Yesterday")
     expect(studio.tiles).to_have_count(40)

@@ -41,3 +41,18 @@ def test_guides_are_dropped_dragged_and_nudged_and_come_back_with_reuse(studio, 
     studio.click("Reuse settings")
     expect(page.locator("#timed summary")).to_contain_text("1 guide · voice.wav")
     expect(time).to_have_value("-1")
+
+
+def test_four_drafts_are_small_and_one_is_finished_at_the_forms_size(studio, page):
+    studio.prompt.fill("A red circle")
+    studio.field("Length in seconds").fill("0.5")
+    studio.field("Short edge, or W×H").fill("224x160")
+    drafts = studio.finish(studio.send("Draft four"))
+    assert (drafts.order.takes, drafts.order.width, drafts.order.height) == (4, 112, 80)
+    studio.click("Draft 3")
+    studio.expect_playing(drafts, 2)
+    studio.click("Finish")
+    expect(page.locator("#tools .used")).to_contain_text("224×160 · 4 steps from sigma")
+    order = studio.send("Make it larger").order
+    assert (order.kind, order.width, order.height, order.made_from.take) == ("upscale", 224, 160, 2)
+    assert order.request["seed"] == drafts.order.request["seed"] + 2

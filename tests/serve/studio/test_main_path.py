@@ -22,7 +22,7 @@ FIREFOX, GECKODRIVER = shutil.which("firefox-esr") or shutil.which("firefox"), s
 def make_small(studio, steps=2):
     studio.field("Steps").fill(str(steps))
     studio.field("Length in seconds").fill("0.5")
-    expect(studio.page.locator(".h3-figures small")).to_contain_text(["22 frames", f"{steps:,} steps"])
+    expect(studio.page.locator("#plan .h3-figures small")).to_contain_text(["22 frames", f"{steps:,} steps"])
 
 
 def play(studio, words=None):
@@ -50,7 +50,7 @@ def test_text_to_takes_and_back_to_their_settings(studio, page):
     assert record.settings["sampler"] == "dpmpp_2m"
     expect(page.locator(".h3-title")).to_have_text(words)
     expect(studio.tiles).to_have_count(2)
-    expect(page.locator(".h3-figures")).to_contain_text("About")
+    expect(page.locator("#plan .h3-figures")).to_contain_text("About")
 
     def reuse_the_second():
         studio.tiles.nth(1).click()
@@ -104,10 +104,47 @@ def test_a_run_shows_its_preview_outlives_a_reload_and_can_be_cancelled(studio, 
     studio.click("Cancel")
     expect(page.locator(".h3-stage")).to_have_text("This job was cancelled.")
 
-    page.get_by_text("More settings").click()
+    page.locator("#form").get_by_text("More settings").click()
     make_small(studio)
     studio.add_references(media / "walk.mp4", media / "voice.wav", media / "wide.png")
     assert Record.read(play(studio, "Move as in <Video 1>")).request["prompt"] == "Move as in <Video 1>"
+
+
+def test_a_film_keeps_the_shot_that_is_not_made_again_and_a_retake_the_frames_outside_its_span(studio, page):
+    def frames_of(job):
+        studio.expect_playing(job)
+        return read_clip(studio.service.clips.file(job.id, 0))[0].astype(float)
+
+    def changed(one, other):
+        return np.abs(one - other).mean((1, 2, 3))  # levels, for each frame
+
+    studio.field("Storyboard").check()
+    page.locator("#board").get_by_text("More settings").click()
+    for label, text in (("Steps", "2"), ("Short edge, or W×H", "64x64"), ("Shot's length", "0.9")):
+        studio.field(label).fill(text)
+    studio.field("Shot's prompt").fill("A red circle")
+    studio.click("Add a shot")
+    page.keyboard.type("A blue square")
+    film = frames_of(studio.send("Make the film"))
+    windows = set(studio.service.options.windows.glob("*.safetensors"))
+    again = frames_of(studio.send(studio.button("New take").last))
+    assert len(set(studio.service.options.windows.glob("*.safetensors")) - windows) == 1
+    assert changed(film, again)[:12].max() < changed(film, again)[22:].min()
+
+    studio.click("Retake")
+    studio.field("From second").fill("1")
+    studio.field("Prompt for the change").fill("A yellow triangle")
+    expect(page.locator("#tools .used")).to_have_text(
+        planned := "Picture 0.92–1.63 s · sound 1.00–1.63 s · 2 steps from sigma 1.00"
+    )
+    retake = frames_of(job := studio.send("Make it again"))
+    expect(page.locator(".h3-origin small")).to_have_text(planned)
+    assert changed(again, retake)[:22].max() < changed(again, retake)[26:].max()
+    studio.click("Export")
+    expect(page.locator("#budget")).to_contain_text(re.compile(r"kept: [1-9]\d* MiB"))
+    name, content = studio.download("GIF")
+    assert name == f"a-yellow-triangle-{job.order.request['seed']}.gif"
+    assert Image.open(io.BytesIO(content)).size == (64, 64)
 
 
 @pytest.mark.skipif(not (FIREFOX and GECKODRIVER), reason="needs Firefox and geckodriver on PATH")

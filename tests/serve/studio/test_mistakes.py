@@ -70,7 +70,7 @@ def test_generate_waits_for_an_upload_and_stops_if_it_fails(studio, page, media)
 
 
 def test_the_last_choice_of_size_or_shape_wins(studio, page):
-    figures = page.locator(".h3-figures")
+    figures = page.locator("#plan .h3-figures")
     for shape, wide in (("9:16", False), ("Auto", True)):
         studio.field("Short edge, or W×H").fill("192x64")
         expect(figures).to_contain_text("192×64")
@@ -85,6 +85,7 @@ def test_the_last_choice_of_size_or_shape_wins(studio, page):
 def test_what_the_page_says_while_the_server_is_down_ends_when_it_is_back(studio, page):
     job = studio.queue("A red circle")
     studio.service.store.change(job.id, lambda now: now.starting())
+    studio.hear_news()
     status = page.locator(".h3-queue .running .h3-status")
     expect(status).to_have_text("Starting")
     studio.prompt.fill("A blue square")

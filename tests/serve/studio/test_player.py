@@ -6,14 +6,12 @@ from h3.events import Progress
 from h3.serve.live import Live
 
 
-def test_download_saves_the_prompts_first_words_and_the_seed(studio, page):
+def test_download_saves_the_prompts_first_words_and_the_seed(studio):
     job = studio.finish(studio.queue('A red ball / "bounces" 猫', takes=2, seed=41))
     studio.tiles.nth(1).click()
     studio.expect_playing(job, 1)
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download").click()
-    assert download.value.suggested_filename == "a-red-ball-bounces-猫-42.mp4"
-    assert download.value.path().read_bytes() == studio.service.clips.file(job.id, 1).read_bytes()
+    made = studio.service.clips.file(job.id, 1).read_bytes()
+    assert studio.download("Download") == ("a-red-ball-bounces-猫-42.mp4", made)
 
 
 def test_a_double_click_acts_once_and_a_cancel_can_be_undone(studio, page):
@@ -48,6 +46,7 @@ def test_the_player_keeps_its_clip_while_other_jobs_start_and_end(studio, page):
     video = studio.player.element_handle()
     newer = studio.queue("The newer")
     studio.service.store.change(newer.id, lambda job: job.starting())
+    studio.hear_news()
     expect(page.locator(".h3-queue .running")).to_be_visible()
     studio.finish(newer)
     expect(studio.tiles).to_have_count(2)
@@ -83,6 +82,7 @@ def test_no_time_is_promised_before_decoding_has_been_timed(studio, page, monkey
     job = studio.queue("A red circle")
     studio.service.store.change(job.id, lambda now: now.starting())
     monkeypatch.setattr(studio.service.supervisor, "live", Live(job.id, 0, 0, Progress("decode", 0, 22, 0)))
+    studio.hear_news()
     expect(page.locator(".h3-queue .running .h3-status")).to_have_text("Decoding")
 
 

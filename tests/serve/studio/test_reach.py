@@ -14,7 +14,11 @@ COVERED = """(nodes) => nodes.filter((node) => {
     return right > innerWidth || !hit((top + bottom) / 2) || !hit(bottom - 3);
 }).map((node) => node.outerHTML)"""
 CLIPPED = "(nodes) => nodes.filter((node) => node.parentNode.scrollHeight > node.parentNode.clientHeight + 1).length"
-SMALL = "(nodes) => nodes.filter((n) => Math.min(n.offsetWidth, n.offsetHeight) < 42).map((n) => n.outerHTML)"
+SMALL = """(nodes) => nodes.map((node) => (node.type === "checkbox" ? node.closest("label") : node))
+    .filter((node) => Math.min(node.offsetWidth, node.offsetHeight) < 42).map((node) => node.outerHTML)"""
+WIDER = (
+    "(nodes) => nodes.filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.id || node.className)"
+)
 
 
 @pytest.mark.parametrize(("width", "height"), [(390, 844), (1000, 700), (1280, 800)])
@@ -30,12 +34,32 @@ def test_nothing_hides_a_control_or_a_note(studio, page, media, width, height):
     assert page.locator(f"{CONTROLS}, #studio .h3-note:visible").evaluate_all(COVERED) == []
     assert page.locator("#studio .h3-note:visible").evaluate_all(CLIPPED) == 0
     page.locator("#plan").scroll_into_view_if_needed()
-    expect(page.locator(".h3-figures")).to_be_in_viewport(ratio=0.9)
+    expect(page.locator("#plan .h3-figures")).to_be_in_viewport(ratio=0.9)
     page.get_by_role("button", name="1 thing to fix").click()
     expect(studio.field("Seed")).to_be_focused()
     if width == 390:
         assert page.locator(CONTROLS).evaluate_all(SMALL) == []
         assert page.locator("#references audio").bounding_box()["width"] > 300
+
+
+@pytest.mark.parametrize(("width", "height"), [(390, 844), (1280, 800)])
+def test_nothing_hides_a_tool_or_a_shots_control(studio, page, media, width, height):
+    page.set_viewport_size({"width": width, "height": height})
+    studio.field("Storyboard").check()
+    studio.field("Shot's prompt").fill("A red circle")
+    studio.click("Add a shot")
+    page.keyboard.type("A blue square")
+    studio.finish(studio.send("Make the film"))
+    studio.click("Retake")
+    page.locator("#studio details").evaluate_all("(all) => all.forEach((more) => (more.open = true))")
+    studio.field("Add a guide").first.set_input_files(media / "tall 猫.jpg")
+    expect(studio.field("Place of tall 猫.jpg")).to_be_visible()
+    controls = page.locator(f"{CONTROLS}, #studio .h3-handle:not(.playhead):visible")
+    assert controls.evaluate_all(COVERED) == []
+    assert page.locator("html, .h3-pane, .h3-fields").evaluate_all(WIDER) == []
+    if width == 390:
+        assert controls.evaluate_all(SMALL) == []
+    page.locator("#studio details").evaluate_all("(all) => all.forEach((more) => (more.open = false))")
 
 
 def test_the_keyboard_moves_through_lists_and_radio_groups(studio, page):

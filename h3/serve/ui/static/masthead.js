@@ -1,7 +1,9 @@
-// The title, how the workers are, and the way out.
+// The title, the choice between a clip and a film, how the workers are, and the way out.
 
 import { el, whenChanged } from "./dom.js";
 import { state } from "./server.js";
+import { radios } from "./sheet/controls.js";
+import { view } from "./view.js";
 import { dotted, size } from "./words.js";
 
 function describe({ offline, model, health }) {
@@ -16,8 +18,11 @@ export function masthead(offer) {
   const status = el("span", { role: "status" });
   const draw = whenChanged((kind, text) => Object.assign(status, { className: `h3-health ${kind}`, textContent: text }));
   state.subscribe((now) => draw(...describe(now)));
+  const views = radios("view", "What to make", { form: "Clip", board: "Storyboard" }, (name) => view.publish({ name }));
+  view.subscribe(({ name }) => views.mark(name));
   return el("header", {},
     el("h1", {}, el("img", { src: "studio/static/icon.svg", alt: "" }), "h3 studio"),
+    views.node,
     status,
     offer.signed_in && el("form", { method: "post", action: "logout" }, el("button", { class: "h3-button" }, "Sign out")));
 }

@@ -4,17 +4,22 @@ import { channel } from "./channel.js";
 
 export class Unreachable extends Error {}
 
-export async function call(path, options) {
+// The reply, if it is a good one.
+export async function fetched(path, options) {
   const reply = await fetch(path, options).catch(() => {
     throw new Unreachable("The server cannot be reached.");
   });
   if (reply.status === 401) location.assign("login");
-  const body = await reply.json().catch(() => ({}));
-  if (reply.ok) return body;
-  throw body.error ? new Error(body.error.message) : new Unreachable(`The server answered ${reply.status}.`); // a proxy's reply
+  if (reply.ok) return reply;
+  const { error } = await reply.json().catch(() => ({}));
+  throw error ? new Error(error.message) : new Unreachable(`The server answered ${reply.status}.`); // a proxy's reply
 }
 
-export const send = (path, body = {}) => call(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+export const call = async (path, options) => (await fetched(path, options)).json();
+
+export const posting = (body) => ({ method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+export const send = (path, body = {}) => call(path, posting(body));
 
 export async function upload(file, limit) {
   if (file.size > limit) throw new Error(`${file.name} is over the limit of ${limit / 2 ** 20} MB.`);

@@ -29,3 +29,18 @@ export const moment = (time) => `${day(time)}, ${HOUR.format(time * 1000)}`;
 export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 
 export const aboutJob = (job) => dotted(`${job.width}×${job.height}`, length(job.seconds), job.preset, count(job.steps, "step"), job.sampler);
+
+// Of jobs. A plain clip needs no word.
+export const KINDS = { draft: "Draft", edit: "Retake", extend: "Extension", upscale: "Upscale", story: "Film" };
+
+// What a change or a film will use, or did. docs/api-editing.md explains `used`.
+export function aboutChange({ kind, width, height, seconds }, used) {
+  const span = (name) => (used[name] ? `${name} ${used[name][0].toFixed(2)}–${length(used[name][1])}` : `${name} kept`);
+  const noise = () => `${count(used.steps, "step")} from sigma ${(used.picture === null ? used.audio_sigma : used.sigma).toFixed(2)}`;
+  return {
+    edit: () => dotted(span("picture").replace("p", "P"), span("sound"), noise()),
+    extend: () => `${length(used.seconds)} added at ${length(used.at)}, to make ${length(seconds)}`,
+    upscale: () => dotted(`${width}×${height}`, noise()),
+    story: () => dotted(count(used.shots.length, "shot"), length(seconds)),
+  }[kind]();
+}

@@ -1,8 +1,8 @@
 // Filling the form from another clip. Generate and Expand wait for it.
 
+import { withKey } from "../pickers.js";
 import { send, upload } from "../server.js";
 import { view } from "../view.js";
-import { withKey } from "../pickers.js";
 import { attempt, expect, remark, replace } from "./draft.js";
 
 function fillFrom(path, source) {
@@ -10,7 +10,7 @@ function fillFrom(path, source) {
   return expect("reuse", "the clip's settings", async () => {
     const worked = await attempt("reuse", async () => {
       const { form, notes } = await send(path, await source());
-      replace({ ...form, references: form.references.map(withKey), guides: form.guides.map(withKey) });
+      replace({ ...form, references: form.references.map(withKey), guides: form.guides.map(withKey), sound: form.sound && withKey(form.sound) });
       remark("reuse", "warning", notes);
     });
     document.querySelector("#form .h3-notes").scrollIntoView({ block: "center", behavior: "smooth" });

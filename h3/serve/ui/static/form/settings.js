@@ -3,31 +3,16 @@
 import { el, same } from "../dom.js";
 import { read } from "../ruler.js";
 import { loras } from "../sheet/loras.js";
+import { moreSettings, shapeField } from "../sheet/settings.js";
 import { guides, soundTrack } from "../sheet/timed.js";
 import { count, dotted } from "../words.js";
-import { bound, box, change, draft, formSheet, list, notesAt, review, row, segments } from "./draft.js";
-
-const CANVAS = /^\s*(\d+)\s*[xX×*]\s*(\d+)\s*$/;
+import { bound, box, change, draft, formSheet, list, notesAt, review, row } from "./draft.js";
 
 function lengthField({ seconds: [min, max] }) {
   const typed = box("seconds", { id: "field-seconds", inputmode: "decimal" });
   return el("div", { class: "h3-length" },
     el("label", { for: typed.id }, "Length in seconds"), bound("seconds", el("input", { type: "range", min, max, step: 0.5, "aria-label": "Length slider" })), typed,
     notesAt("seconds", typed));
-}
-
-// A width and a height leave no shape marked. Choosing one then keeps only their short edge.
-function shapeField({ shapes }) {
-  function choose(aspect) {
-    const [, ...sides] = draft.value.size.match(CANVAS) ?? [];
-    change({ aspect, size: sides.length ? String(Math.min(...sides)) : draft.value.size });
-  }
-  const custom = el("small");
-  draft.subscribe(({ size }) => (custom.textContent = CANVAS.test(size) ? `Custom: ${size}` : ""));
-  return el("div", { class: "h3-field" },
-    el("div", { class: "h3-line" }, "Shape", custom),
-    segments("aspect", "Shape", { ...same(shapes), auto: "Auto" }, (form) => !CANVAS.test(form.size) && form.aspect, choose),
-    notesAt("aspect"));
 }
 
 function timedFiles({ upload_bytes: limit }) {
@@ -39,23 +24,15 @@ function timedFiles({ upload_bytes: limit }) {
   return el("details", { id: "timed", class: "h3-card" }, el("summary", {}, "Guides and sound ", used), pinned.node, soundTrack(formSheet, limit));
 }
 
-function moreSettings(offer) {
-  return el("details", { class: "h3-card" }, el("summary", {}, "More settings"),
-    row(["steps", "Steps", box("steps", { placeholder: "the preset's", inputmode: "numeric" })],
-      ["sampler", "Sampler", list("sampler", { "": "the preset's", ...same(offer.samplers) })]),
-    row(["size", "Short edge, or W×H", box("size", { placeholder: offer.short_edge })],
-      ["reference_size", 'Reference edge, or "match"', box("reference_size", { placeholder: offer.reference_edge })]));
-}
-
 export function settings(offer) {
   const takes = Array.from({ length: offer.takes }, (_, index) => index + 1);
   return [
-    el("div", { class: "h3-card" }, lengthField(offer), shapeField(offer)),
+    el("div", { class: "h3-card" }, lengthField(offer), shapeField(formSheet, offer)),
     el("div", { class: "h3-card" },
       row(["preset", "Preset", list("preset", same(offer.presets))], ["takes", "Takes", list("takes", same(takes), Number)],
         ["seed", "Seed", box("seed", { placeholder: "random", inputmode: "numeric" })])),
     timedFiles(offer),
     loras(formSheet),
-    moreSettings(offer),
+    moreSettings(formSheet, offer),
   ];
 }

@@ -6,7 +6,7 @@ import { button, el, keyed, options, pane } from "../dom.js";
 import { reuseMp4 } from "../form/reuse.js";
 import { picker } from "../pickers.js";
 import { Unreachable, call, fileOf, latest, onJobsChanged } from "../server.js";
-import { count, day, dotted } from "../words.js";
+import { KINDS, count, day, dotted } from "../words.js";
 import { suggest, watch, watching } from "./watching.js";
 
 const PAGE = 40; // jobs
@@ -21,7 +21,7 @@ function rowsOf(jobs) {
   let heading;
   for (const job of jobs) {
     if (heading !== (heading = day(job.created))) rows.push({ key: heading });
-    if (!job.like_the_last || !rows.at(-1).tiles) rows.push({ title: job.title, tiles: [] });
+    if (!job.like_the_last || !rows.at(-1).tiles) rows.push({ title: dotted(KINDS[job.kind], job.title), tiles: [] });
     Object.assign(rows.at(-1), { key: job.id }).tiles.unshift(...job.tiles.map((tile) => ({ ...tile, job, key: `${job.id} ${tile.take} ${tile.state}` })));
   }
   return rows;
@@ -29,7 +29,7 @@ function rowsOf(jobs) {
 
 function tile({ job, take, state, seed }) {
   const face = seed ? el("img", { src: fileOf(job.id, take, "thumbnail"), alt: "", loading: "lazy" }) : el("i", {}, state === "failed" ? "Failed" : "Cancelled");
-  const name = dotted(job.title, seed ? `seed ${seed}` : state);
+  const name = dotted(KINDS[job.kind], job.title, seed ? `seed ${seed}` : state);
   const node = button(face, () => watch(job.id, take), { class: `h3-tile ${state}`, title: name, "aria-label": name });
   function update({ favourite }) {
     node.classList.toggle("favourite", Boolean(favourite));

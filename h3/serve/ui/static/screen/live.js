@@ -7,6 +7,7 @@ const STAGES = {
   download: (p) => `Downloading the model: ${size(p.done)} of ${size(p.total)}`,
   expand: () => "Expanding the prompt",
   encode: () => "Reading the prompt and the inputs",
+  upscale: () => "Enlarging the latents",
   load: (p) => `Loading the model: ${size(p.done)} of ${size(p.total)}`,
   prepare: () => "Preparing",
   denoise: (p) => `Step ${Math.min(p.done + 1, p.total)} of ${p.total}`,
@@ -16,7 +17,8 @@ const STAGES = {
 export function progressText(job, live) {
   const stage = live?.progress ? STAGES[live.progress.stage](live.progress) : "Starting";
   const left = live?.seconds_left && `${duration(live.seconds_left)} left`; // 0 when nothing is known, or the guess has run out
-  return dotted(live && job.takes > 1 && `Take ${live.take + 1} of ${job.takes}`, stage, left);
+  const [run, runs] = live?.progress?.window ?? [];
+  return dotted(live && job.takes > 1 && `Take ${live.take + 1} of ${job.takes}`, runs > 1 && `Run ${run} of ${runs}`, stage, left);
 }
 
 export function livePreview(job) {

@@ -2,7 +2,7 @@
 
 import { button, el, keyed } from "../dom.js";
 import { send, state } from "../server.js";
-import { aboutJob, count, dotted } from "../words.js";
+import { KINDS, aboutJob, count, dotted } from "../words.js";
 import { act } from "./acting.js";
 import { progressText } from "./live.js";
 import { suggest, watch } from "./watching.js";
@@ -28,7 +28,7 @@ export function queue() {
   function row(job) {
     const [bar, status] = [el("progress", { max: 1, "aria-label": "Progress" }), el("small", { class: "h3-status" })];
     const action = button("", () => (job.state === "cancelled" ? undo : cancel)(job));
-    const node = el("li", {}, button([el("span", { class: "h3-name" }, job.title), bar, status], () => watch(job.id, job.unmade[0]), { class: "h3-about" }), action);
+    const node = el("li", {}, button([el("span", { class: "h3-name" }, dotted(KINDS[job.kind], job.title)), bar, status], () => watch(job.id, job.unmade[0]), { class: "h3-about" }), action);
     function update(now) {
       job = now;
       const { offline, live } = state.value;

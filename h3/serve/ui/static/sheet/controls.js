@@ -5,7 +5,7 @@ import { el, options, show, textBox } from "../dom.js";
 export function controls({ prefix, fields, change, notesAt }) {
   function bound(name, control, read = String) {
     control.addEventListener("input", () => change({ [name]: read(control.value) }));
-    fields.subscribe((now) => show(control, now[name]));
+    fields.subscribe((now) => now && show(control, now[name]));
     return control;
   }
 
@@ -22,7 +22,7 @@ export function controls({ prefix, fields, change, notesAt }) {
   // `chosen(fields)` gives the value to mark, if any.
   function segments(name, label, texts, chosen = (now) => now[name], choose = (value) => change({ [name]: value })) {
     const { node, mark } = radios(prefix + name, label, texts, choose);
-    fields.subscribe((now) => mark(chosen(now)));
+    fields.subscribe((now) => now && mark(chosen(now)));
     return node;
   }
 

@@ -6,7 +6,7 @@ import { controls } from "./controls.js";
 import { remarker } from "./remarks.js";
 import { reviewer } from "./review.js";
 
-// `fields` is a channel, and `change(part)` is how controls alter it. `path` is the route that reviews it. `prefix` starts
+// `fields` is a channel, which may be empty, and `change(part)` is how controls alter it. `path` is the route that reviews it. `prefix` starts
 // the ids of the sheet's elements.
 export function sheet({ prefix, path, fields, change }) {
   const made = { prefix, path, fields, change, ...remarker() };

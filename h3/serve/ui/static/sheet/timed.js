@@ -4,18 +4,22 @@ import { button, el, keepingFocus, keyed, show, textBox } from "../dom.js";
 import { acceptDrops, picker, withFile } from "../pickers.js";
 import { FPS, read, ruler, typed } from "../ruler.js";
 
-const face = ({ id, kind }) =>
-  kind === "sound" || kind === "missing" ? (kind === "sound" ? "♪" : "?") : el("img", { src: `studio/face?${new URLSearchParams({ id })}`, alt: "", draggable: "false" });
+const face = ({ id, kind }) => ({ sound: "♪", missing: "?" })[kind] ?? el("img", { src: `studio/face?${new URLSearchParams({ id })}`, alt: "", draggable: "false" });
 
 // A line for each file: its name, a box for the time called `time` if there is one, and a button that removes it.
-// `files()` gives the list, and `set(list)` changes it.
-export function fileLines({ notesAt }, { files, set, time, word }) {
+// `files()` gives the list, `set(list)` changes it, and `labels(file)` gives any text to stand before a name.
+export function fileLines({ notesAt }, { files, set, time, word, labels }) {
   const node = el("ol", { class: "h3-stack" });
   const draw = keyed(node, ({ key, filename }) => {
     const box = time && textBox({ inputmode: "decimal", "aria-label": `Time of ${filename}`, oninput: () => set(edited(files(), key, { [time]: box.value })) });
     const remove = button("✕", () => set(files().filter((file) => file.key !== key)), { "aria-label": `Remove ${filename}` });
-    const line = el("div", { class: "h3-line" }, el("span", { class: "h3-name" }, filename), box && el("label", { class: "h3-line" }, word, box, "s"), remove);
-    return { node: el("li", { class: "h3-stack" }, line, notesAt(key, box || remove)), update: (file) => box && show(box, file[time]) };
+    const label = el("small");
+    const line = el("div", { class: "h3-line" }, label, el("span", { class: "h3-name" }, filename), box && el("label", { class: "h3-line" }, word, box, "s"), remove);
+    function update(file) {
+      label.textContent = labels?.(file) ?? "";
+      if (box) show(box, file[time]);
+    }
+    return { node: el("li", { class: "h3-stack" }, line, notesAt(key, box || remove)), update };
   });
   return { node, update: () => draw(files()) };
 }
