@@ -16,7 +16,7 @@ from h3.events import Monitor
 from h3.request import Task
 
 _TASK_HELP = "t2va (text, the default), fl2va (keyframes; the same files) or ref2va (references). Repeats."
-_PACKAGING_HELP = "official: MiniMax's own weights. compact: ComfyUI's quantised files, under a third of the size."
+_PACKAGING_HELP = "official: MiniMax's own weights. compact: ComfyUI's quantised files, about a third of the size."
 _REVISION_HELP = "A commit, branch or tag to move to, for all later jobs too. main is the newest."
 
 

@@ -9,6 +9,7 @@ from typer import Exit, Option
 from h3.checkpoint.model_configs import RELEASED, dit_part
 from h3.cli.flags import Backend, Config, Device, Model, ModelFlags, model_flags
 from h3.cli.progress import show_progress
+from h3.config.presets import load_settings
 from h3.events import Monitor
 
 _LIBRARIES = ("h3-video", "torch", "diffusers", "transformers")
@@ -30,7 +31,7 @@ def verify(
     from h3.verify.comparisons import verify_models
 
     overrides = machine.overrides() | ({"attention": {"backend": attention}} if attention else {})
-    pipeline = Pipeline.from_pretrained(model, config=config, device=device, **overrides)
+    pipeline = Pipeline.from_pretrained(model, load_settings(None, config, **overrides), device=device)
     models, parts = pipeline.models, ("text_encoder", dit_part(task), "vae", "audio_vae")
     with show_progress() as on_progress:
         models.open(*parts, monitor=Monitor(on_progress))  # type: ignore[arg-type]

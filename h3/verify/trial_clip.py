@@ -55,4 +55,4 @@ def _frames(height: int, width: int) -> np.ndarray:
     """uint8 (frames, height, width, 3), as PROMPT has it."""
     frame, y, x = np.ogrid[:_FRAMES, :height, :width]
     inside = np.hypot(x - width * (0.35 + 0.1 * frame / _FRAMES), y - height / 2) < height / 5
-    return np.where(inside[..., None], np.uint8([220, 40, 40]), np.uint8([40, 70, 200]))
+    return np.where(inside[..., None], (220, 40, 40), (40, 70, 200)).astype(np.uint8)

@@ -9,6 +9,7 @@ from h3.checkpoint.model_configs import find_model
 from h3.cli import main
 from h3.events import Monitor
 from h3.models.dit.model import Dit
+from h3.models.encoders.text import TextEncoder
 from h3.models.encoders.tile_decoder import TileDecoder
 from h3.verify import comparisons
 from h3.verify.integrity import check_files
@@ -49,7 +50,8 @@ def test_sound_files_pass(verify, tmp_path):
 
 
 def test_a_wrong_order_and_faults_of_our_own_are_each_caught(verify, tmp_path, monkeypatch, no_approximations):
-    rope, decode = Dit._rope, TileDecoder.__call__
+    rope, decode, encode = Dit._rope, TileDecoder.__call__, TextEncoder.encode
+    monkeypatch.setattr(TextEncoder, "encode", lambda *given: encode(*given) * 1.01)
     monkeypatch.setattr(Dit, "_rope", lambda self, positions: rope(self, positions * 1.05))
     monkeypatch.setattr(TileDecoder, "__call__", lambda self, tiles: decode(self, tiles) * 1.05)
     path = write.save(write.original_dit(DEMO, interleaved=True), tmp_path / "minimax_h3_fl2va_bf16.safetensors")
@@ -57,6 +59,7 @@ def test_a_wrong_order_and_faults_of_our_own_are_each_caught(verify, tmp_path, m
     assert (status, report["The order of Q, K and V"][1].endswith("Give --qkv-order interleaved")) == (1, True)
     assert failed(report) >= {
         "The order of Q, K and V",
+        "The text encoder against transformers",
         "The video decoder against diffusers",
         "The FL2VA DiT's picture against diffusers",
     }
