@@ -59,6 +59,13 @@ class ClipFolder:
                 return latents
         return None
 
+    def remove_latents_like(self, run: Entry) -> None:
+        """An earlier attempt's, from other contents of the same files. By their record they would pass for `run`'s."""
+        for attempt in History.of(run).attempts:
+            alike = all(attempt.get(key) == run.get(key) for key in ("recipe", "seed"))
+            if alike and attempt.get("latents") != run["latents"] and self.latents(attempt):
+                (self.path / attempt["latents"]).unlink()
+
     def left_of(self, past: History) -> History:
         """Less the clips that were not kept, and the attempts that left no latents."""
         clips = (clip for clip in past.clips if "sha256" in clip and os.path.lexists(self.kept(clip)))

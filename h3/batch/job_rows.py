@@ -5,10 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from h3.changes import Edit, Extend, Upscale
 from h3.errors import InputError
+from h3.request import Request
+from h3.story import Story
+
+AnyOrder = Request | Edit | Extend | Upscale | Story
 
 FORMAT = 1
 COMMENT = re.compile(r"\s*((#+|//)(\s|$)|```\w*$)")  # or a Markdown fence; not "#1 fan", which is a prompt
+# A job with one of these fields is of that kind. The field holds its source, or its story's file.
+KINDS: dict[str, type[AnyOrder]] = {"edit": Edit, "extend": Extend, "upscale": Upscale, "story": Story}
 
 _ALIASES = {"ref": "references", "refs": "references", "reference": "references", "lora": "loras", "guide": "guides"}
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks")
@@ -25,6 +32,11 @@ def field_name(written: str) -> str:
     """Such as first_frame for "First frame" or "first-frame"."""
     name = re.sub(r"[\s-]+", "_", written.replace("\ufeff", "").strip().lower())
     return _ALIASES.get(name, name)
+
+
+def fields_of(kind: str) -> list[str]:
+    """Those that a job of this kind may have beside it."""
+    return [name for name in KINDS[kind].model_fields if name not in ("source", "shots", "folder")]
 
 
 def is_remark(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""From a job file's rows to named requests."""
+"""From a job file's rows to named jobs."""
 
 import hashlib
 import json
@@ -7,33 +7,32 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from h3.batch.addresses import beside, lora_beside, resolve
 from h3.batch.hashing import changed_fields, digest_of
-from h3.batch.job_rows import Row
+from h3.batch.job_rows import AnyOrder, Row
 from h3.batch.jobfile import read_rows
-from h3.bodies import Order, in_own_names, is_body, read_body
+from h3.batch.row_orders import kind_of, named_file, read_orders
+from h3.bodies import is_body
 from h3.errors import InputError
-from h3.request import MediaFile, Request
+from h3.request import MediaFile
 
 _LONGEST_ID = 200  # bytes; the longest suffix must fit in a file name too
-_MEDIA = {"first_frame", "last_frame", "references", "guides", "sound"}  # the fields that hold paths
 
 
 @dataclass(frozen=True)
 class BatchJob:
     id: str
     line: int
-    request: Request | None = None  # None with an error
+    request: AnyOrder | None = None  # None with an error
     overrides: dict[str, Any] = field(default_factory=dict)  # of the settings
     error: str | None = None
     said: str | None = None  # with an automatic id: a hash of all that the job says, where the id's leaves some out
-    sources: tuple[str, ...] = ()  # the jobs whose clips it reads
+    sources: dict[Path, str] = field(default_factory=dict)  # the other jobs' clips that it reads, and their ids
+    is_changed: bool = False  # another job edits, extends or upscales its clip, and so wants its latents
 
     @property
     def output(self) -> str:
@@ -57,7 +56,7 @@ def folded(name: str) -> str:
 
 
 def read_jobs(path: Path, cache: Path, defaults: Mapping[str, Any]) -> list[BatchJob]:
-    """`defaults` are Request fields for the jobs that lack them. `cache` takes what request bodies download."""
+    """`defaults` are fields for the jobs that lack them. `cache` takes what request bodies download."""
     jobs: list[BatchJob] = []
     lines: dict[str, int] = {}  # by folded id
     repeats: Counter[str] = Counter()
@@ -69,18 +68,15 @@ def read_jobs(path: Path, cache: Path, defaults: Mapping[str, Any]) -> list[Batc
                 raise InputError(row.error)
             fields = {key: value for key, value in row.fields.items() if key != "id"}
             name = _given_id(row.fields.get("id"))
-            read = partial(_order, fields, folder, cache)
-            order = read(defaults)
+            orders, overrides = read_orders(fields, folder, cache, defaults)
             if not name:
-                name, said = _made_id(read({}) if defaults and is_body(fields) else order, row, (cache, folder))
+                own = read_orders(fields, folder, cache, {})[0] if defaults and is_body(fields) else orders
+                name, said = _made_id(next(iter(own.values())), overrides, row, folder, cache)
                 repeats[name] += 1
                 name += f"_{repeats[name]}" if repeats[name] > 1 else ""
-            count = len(order.requests)
-            names = [name] if count == 1 else [f"{name}-{output}" for output in range(count)]
-            if taken := next((each for each in names if folded(each) in lines), None):
+            found = [BatchJob(name + end, row.line, order, overrides, said=said) for end, order in orders.items()]
+            if taken := next((job.id for job in found if folded(job.id) in lines), None):
                 raise InputError(f"The id {taken!r} is taken by line {lines[folded(taken)]}.")
-            requests = zip(names, order.requests, strict=True)
-            found = [BatchJob(each, row.line, request, order.overrides, said=said) for each, request in requests]
         except InputError as error:
             if not name or said or folded(name) in lines:
                 name = f"job:{len(jobs) + 1}"  # no id that a user gives can hold a colon
@@ -103,58 +99,27 @@ def _given_id(written: object) -> str | None:
     return name
 
 
-def _made_id(order: Order, row: Row, folders: tuple[Path, ...]) -> tuple[str, str]:
-    """An id from what the job says and not where it stands, and its `said`. Neither changes if `folders` move."""
-    request = order.requests[0]
-    prompt = " ".join(unicodedata.normalize("NFKC", request.prompt).split())
-    words = re.findall(r"[^\W_]+", re.sub(r"^(?=\w+:)\w+_\w+:\s*(\[Shot 1\])?", "", prompt).lower())
-    given = request.model_fields_set if is_body(row.fields) else row.fields
-    fields = {name: value for name, value in changed_fields(request).items() if name in given}
-    fields |= {"prompt": prompt, "loras": row.fields.get("loras")}
+def _made_id(order: AnyOrder, overrides: dict[str, Any], row: Row, folder: Path, cache: Path) -> tuple[str, str]:
+    """An id from what the row says and not where it stands, and its `said`. Neither changes if the folders move."""
+    given = order.model_fields_set if is_body(row.fields) else row.fields
+    fields = {name: value for name, value in changed_fields(order).items() if name in given}
+    fields["loras"] = row.fields.get("loras")
+    if kind := kind_of(row.fields):
+        fields[kind] = named_file(row.fields, kind, folder)
+        title = f"{kind} {fields[kind].stem}"
+    else:
+        fields["prompt"] = " ".join(unicodedata.normalize("NFKC", dict(order)["prompt"]).split())
+        title = re.sub(r"^(?=\w+:)\w+_\w+:\s*(\[Shot 1\])?", "", fields["prompt"])
+    words = re.findall(r"[^\W_]+", title.lower())
     short = hashlib.sha256(json.dumps(fields, sort_keys=True, default=_bare_name).encode()).hexdigest()[:6]
 
     def place(file: Path) -> str:
-        return next((file.relative_to(top) for top in folders if file.is_relative_to(top)), file).as_posix()
+        return next((file.relative_to(top) for top in (cache, folder) if file.is_relative_to(top)), file).as_posix()
 
-    return f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{short}", digest_of([fields, order.overrides], place)
+    return f"{'-'.join(words[:6])[:40].rstrip('-') or 'clip'}-{short}", digest_of([fields, overrides], place)
 
 
 def _bare_name(part: Path | BaseModel) -> object:
     if isinstance(part, MediaFile):
         return part.path.name
     return part.name if isinstance(part, Path) else changed_fields(part)
-
-
-def _order(fields: dict[str, Any], folder: Path, cache: Path, defaults: Mapping[str, Any]) -> Order:
-    fields = in_own_names(fields)
-    for name in () if is_body(fields) else fields.keys() & _MEDIA:  # a body's are addresses
-        fields[name] = _located(fields[name], folder)
-    if loras := fields.get("loras"):
-        fields["loras"] = [lora_beside(folder, lora) for lora in (loras if isinstance(loras, list) else [loras])]
-    fields = {name: value for name, value in fields.items() if value != "" or name == "prompt"}
-    if is_body(fields):
-        return read_body(_filled_body(fields, defaults), partial(resolve, folder=folder, cache=cache))
-    sized = fields.keys() & {"width", "height"}
-    lacking = {name: value for name, value in defaults.items() if not (sized and name in ("aspect", "short_edge"))}
-    return Order((Request(**lacking | fields),), {})
-
-
-def _filled_body(body: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    def filled(given: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-        lacking = {theirs: defaults[ours] for ours, theirs in names.items() if ours in defaults}
-        return lacking | {name: value for name, value in given.items() if value is not None}
-
-    body = filled(body, {"steps": "num_inference_steps"} | {own: own for own in ("seed", "loras", "expand", "sampler")})
-    if isinstance(target := body.get("target", {}), dict):
-        length = {} if "seconds" in body else {"seconds": "duration_seconds"}
-        canvas = {} if body.keys() & {"width", "height"} else {"aspect": "aspect_ratio", "short_edge": "short_edge"}
-        body["target"] = filled(target, canvas | length)
-    return body
-
-
-def _located(value: Any, folder: Path) -> Any:
-    if isinstance(value, list):
-        return [item if isinstance(item, list) else _located(item, folder) for item in value]
-    if isinstance(value, dict):
-        return {key: _located(item, folder) if key in ("path", "source") else item for key, item in value.items()}
-    return beside(folder, value)

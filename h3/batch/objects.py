@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Iterator
 from typing import Any
 
-from h3.batch.job_rows import Row, field_name, is_remark, unique
+from h3.batch.job_rows import KINDS, Row, field_name, is_remark, unique
 from h3.errors import InputError, one_line
 
 MAX_BROKEN = 100  # finding the place of each fault takes a pass over the file
@@ -34,7 +34,7 @@ def read_objects(text: str) -> Iterator[Row]:
             broken.append(f"line {line}: {row.error}")
             if len(broken) > MAX_BROKEN:
                 raise InputError(f"over {MAX_BROKEN} jobs cannot be read. The first is on {broken[0]}") from None
-            if _holds_another_job(text[at:after]):
+            if any(_holds_another_job(text[at:after], key) for key in ("prompt", *KINDS)):
                 raise InputError(f"{broken[-1]} Where the jobs after it start cannot be known.") from None
         yield row
         at = after
@@ -61,9 +61,9 @@ def _next_job(text: str, at: int, line_start: int) -> int:
     return found.end() if found else len(text)
 
 
-def _holds_another_job(skipped: str) -> bool:
-    """A second prompt, or one in an object that follows another and is not in a list such as the references."""
-    before, *others = re.split(r"""(?i)prompt["']\s*:""", re.sub(r"(?i)_prompt", "", skipped))
+def _holds_another_job(skipped: str, key: str) -> bool:
+    """A second `key`, or one in an object that follows another and is not in a list such as the references."""
+    before, *others = re.split(rf"""(?i){key}["']\s*:""", re.sub(f"(?i)_{key}", "", skipped))
     *earlier, last = re.split(r"\}[\s,]*\{", before)
     return len(others) > 1 or bool(others and earlier and "]" not in last)
 

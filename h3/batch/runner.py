@@ -44,7 +44,7 @@ class Batch:
 
     jobs: Path
     folder: Path
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # Request fields, for the jobs that lack them
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # fields, for the jobs that lack them
     report: Callable[[Entry], None] = lambda entry: None
     watch: Watch = nullcontext  # entered for each job, on its replica's first rank
     choices: Choices | None = None  # what the pipeline's settings were made from
@@ -62,15 +62,18 @@ class Batch:
             # The clips of other job files, and of lines that are taken out for now, stay finished.
             others = {name: old for name, old in before.items() if name not in entries and History.of(old).carried}
             manifest = Manifest(self.folder, entries | others, store)
-            for number, ready in enumerate(plan):
-                with everyone.job():
-                    pending = self._check(ready, checker, manifest)
-                    if everyone.rank == 0 and not check_only:
-                        with writing(self.folder):
-                            manifest.write()
-                if not check_only:
-                    queue = in_order([job for job in ready if job.id in pending], before)
-                    self._make(queue, pending, checker, manifest, store, f"taken/{number}")
+            verdicts: dict[str, Verdict] = {}
+            for ready in plan:
+                self._check(ready, checker, manifest, verdicts)
+            for number, ready in enumerate([] if check_only else plan):
+                waited = [job for job in ready if verdicts[job.id].waits]
+                self._check(waited, checker, manifest, verdicts)
+                with everyone.job(), writing(self.folder):
+                    if everyone.rank == 0:
+                        manifest.write()
+                pending = {job.id: verdicts[job.id] for job in ready if verdicts[job.id].entry["state"] == "pending"}
+                queue = in_order([job for job in ready if job.id in pending], before)
+                self._make(queue, pending, checker, manifest, store, f"taken/{number}")
         states, made = [manifest.entries[job.id]["state"] for job in jobs], store.add("made", 0)
         return Outcome(made, states.count("done") - made, states.count("failed"), states.count("pending"))
 
@@ -88,16 +91,20 @@ class Batch:
         if any(entry["state"] == "running" for entry in before.values()):  # that run was killed
             checker.folder.remove_partial_files()
         jobs = with_known_ids(read_jobs(self.jobs, self.folder / ".inputs", self.defaults), before, checker.digester)
-        return jobs, rounds(jobs, self.folder), before, checker.pipeline.world.store.add("batches", 1)
+        plan = rounds(jobs, self.jobs.absolute().parent, self.folder)
+        return jobs, plan, before, checker.pipeline.world.store.add("batches", 1)
 
-    def _check(self, jobs: Sequence[BatchJob], checker: JobChecker, manifest: Manifest) -> dict[str, Verdict]:
-        """Note each job's entry, and give those that are pending. Decoding media is slow, so every rank checks some."""
+    def _check(
+        self, jobs: Sequence[BatchJob], checker: JobChecker, manifest: Manifest, verdicts: dict[str, Verdict]
+    ) -> None:
+        """Note each job's verdict and entry. Decoding media is slow, so every rank checks some."""
         everyone = checker.pipeline.world.everyone
-        mine = [_verdict(job, checker, manifest.entries) for job in jobs[everyone.rank :: everyone.size]]
-        parts = [everyone.share(mine, rank) for rank in range(everyone.size)]
-        verdicts = [parts[number % everyone.size][number // everyone.size] for number in range(len(jobs))]
-        for entry in (verdict.entry for verdict in verdicts):
-            manifest.entries[entry["id"]] = entry
+        with everyone.job():
+            mine = [_verdict(job, checker, manifest.entries, verdicts) for job in jobs[everyone.rank :: everyone.size]]
+            parts = [everyone.share(mine, rank) for rank in range(everyone.size)]
+        for number, job in enumerate(jobs):
+            verdicts[job.id] = parts[number % everyone.size][number // everyone.size]
+            manifest.entries[job.id] = entry = verdicts[job.id].entry
             if everyone.rank == 0 and entry["state"] == "failed":
                 self.report(entry)
             elif everyone.rank == 0 and "replaces" in entry:
@@ -105,7 +112,6 @@ class Batch:
                 log.warning(
                     f"{old} is not what line {entry['line']} asks for. It will be replaced, and kept as {kept}."
                 )
-        return {verdict.entry["id"]: verdict for verdict in verdicts if verdict.entry["state"] == "pending"}
 
     def _make(
         self,
@@ -137,10 +143,8 @@ def _waiting(job: BatchJob, before: Entry) -> Entry:
     return job.entry | {"state": "pending"} | History.of(before).carried
 
 
-def _verdict(job: BatchJob, checker: JobChecker, entries: Mapping[str, Entry]) -> Verdict:
-    states = {entries[name]["state"]: name for name in job.sources}
-    if "failed" in states:
-        return checker(replace(job, error=f"It reads the clip of {states['failed']!r}, which failed."), entries[job.id])
-    if "pending" in states:  # in a run that only checks: there is no file to look at yet
-        return Verdict(entries[job.id])
-    return checker(job, entries[job.id])
+def _verdict(job: BatchJob, checker: JobChecker, entries: Mapping[str, Entry], known: Mapping[str, Verdict]) -> Verdict:
+    if failed := next((name for name in job.sources.values() if entries[name]["state"] == "failed"), None):
+        job = replace(job, error=f"It reads the clip of {failed!r}, which failed.")
+    coming = {file: known[name].record for file, name in job.sources.items() if entries[name]["state"] == "pending"}
+    return checker(job, entries[job.id], coming)

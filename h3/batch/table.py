@@ -103,7 +103,7 @@ def _items(cell: str) -> list[Any]:
 
 
 def _value(name: str, cell: str) -> str:
-    if name == "seconds":  # never in the thousands, so a comma is a decimal one
+    if name in ("seconds", "strength"):  # never in the thousands, so a comma is a decimal one
         return cell.replace(",", ".")
     if name == "aspect":  # a spreadsheet takes 16:9 for a time, and saves 16:09:00
         return re.sub(r"^0?(\d+):0?(\d+)(:00)?$", r"\1:\2", cell)

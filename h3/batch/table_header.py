@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from h3.batch.job_rows import COMMENT, field_name, is_remark
+from h3.batch.job_rows import COMMENT, KINDS, field_name, fields_of, is_remark
 from h3.errors import InputError
 from h3.request import Request
 
-COLUMNS = ("id", "format", *Request.model_fields)
+_FOR_EDITING = (name for kind in KINDS for name in (kind, *fields_of(kind)))
+COLUMNS = tuple(dict.fromkeys(["id", "format", "takes", *Request.model_fields, *_FOR_EDITING]))
 LISTS = ("references", "guides", "loras")
 
 _TITLE_LINES = 20  # the most that may stand above the header
@@ -32,10 +33,14 @@ class TableHeader:
         named = [name for name in self.names if name and not is_remark(name)]
         others = [name for name in named if name not in COLUMNS]
         if len(named) > max(1, 2 * len(others)):
-            return True
+            return not KINDS.keys() >= set(named)  # as where a job called "upscale" upscales one called "edit"
         if len(self.names) == 1:
             return named == ["prompt"]
         return any(re.fullmatch(_PROMPT, name) for name in named) and all(name.isalpha() for name in others)
+
+    @property
+    def has_a_kind(self) -> bool:
+        return not KINDS.keys().isdisjoint(self.names)
 
     def check(self) -> None:
         for name in self.names:
@@ -46,19 +51,23 @@ class TableHeader:
                 hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(COLUMNS)}."
                 hint += " A name that starts with _ is ignored."
                 raise InputError(f"line {self.line} has the unknown column {name!r:.80}. {hint}")
-        if "prompt" not in self.names:
-            raise InputError(f"line {self.line} is a header with no column called prompt.")
+        if "prompt" not in self.names and not self.has_a_kind:
+            raise InputError(f"line {self.line} is a header with no column called prompt, {', '.join(KINDS)}.")
 
 
 def find_header(lines: list[str], *, is_table: bool) -> TableHeader | None:
     """The first header. In a file that is not named as a table, only a plain one counts."""
-    first = True
+    first, last_resort = True, None
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         for header in _readings(line, number):
-            if ("prompt" in header.names) if is_table else header.is_plain and (first or len(header.names) > 1):
+            if not is_table and header.is_plain and (first or len(header.names) > 1):
                 return header
+            if is_table and ("prompt" in header.names or (header.has_a_kind and header.is_plain)):
+                return header
+            if is_table and header.has_a_kind:  # a line such as "Story" is a title if a plainer header follows
+                last_resort = last_resort or header
         first = first and (not line.strip() or bool(COMMENT.match(line)))
-    return None
+    return last_resort
 
 
 def plain_header(line: str, number: int) -> TableHeader | None:

@@ -16,12 +16,14 @@ from h3.batch.clip_folder import stamp
 from h3.batch.history import History, answers, without
 from h3.batch.manifest import Entry, Manifest
 from h3.batch.named_jobs import BatchJob
+from h3.changes import Edit
 from h3.clip import Clip
 from h3.config.presets import load_settings
 from h3.errors import DecodeError, H3Error, InputError, one_line
 from h3.events import Progress
 from h3.latents import Latents, free_latents_name
 from h3.planning.planner import draw_seed
+from h3.stages.output import keep_beside
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ class Turns:
             return False
         fault = None
         try:
-            with self._watched(job) as on_progress:
+            with self._watched(entry) as on_progress:
                 clip = self._make(job, entry, latents, on_progress)
             stages = {stage: round(seconds, 3) for stage, seconds in clip.timings.items()}
             entry |= {"state": "done", "warnings": clip.warnings, "stages": stages}
@@ -60,7 +62,8 @@ class Turns:
             entry |= {"state": "failed", "error": str(error) if isinstance(error, H3Error) else one_line(error)}
             fault = error
         if leads:
-            self._end(entry | {"finished": _now(), "seconds": round(time.perf_counter() - start, 3)}, latents, fault)
+            entry |= {"finished": _now(), "seconds": round(time.perf_counter() - start, 3)}
+            self._end(job, entry, latents, fault)
             if _disk_is_full(fault):
                 raise _stopped(folder.path, fault)
         return fault is None
@@ -74,8 +77,8 @@ class Turns:
         try:
             if latents:
                 return pipeline.decode(latents, output=output, on_progress=on_progress, keep=True)
-            request = job.request.replace(seed=entry["seed"])
-            return pipeline.generate(request, output=output, on_progress=on_progress, keep_latents=self.keep_latents)
+            order, keep = job.request.replace(seed=entry["seed"]), self.keep_latents or job.is_changed
+            return pipeline.run(order, output=output, on_progress=on_progress, keep_latents=keep)
         finally:
             pipeline.settings = usual
 
@@ -108,7 +111,12 @@ class Turns:
                     log.info("%s is the clip that was made earlier as %s", folder.clip(job.id), spare["id"])
                     return entry, None
             attempt = past.attempt_at(verdict.digests)
-            if latents := folder.latents(attempt):
+            latents = folder.latents(attempt)
+            # What an edit leaves as it was comes from its source, and a decode of the latents would only be near it.
+            if latents and (isinstance(job.request, Edit) or latents.record.source_pixels):
+                (folder.path / attempt["latents"]).unlink()
+                latents = None
+            if latents:
                 running |= continuing(attempt) | {"latents": attempt["latents"]}
             else:  # all that a rerun needs is noted now, because a kill gives no later chance
                 seed = draw_seed() if running["seed"] is None else running["seed"]
@@ -116,37 +124,39 @@ class Turns:
             self.manifest.put(running)
             return running, latents
 
-    def _end(self, entry: Entry, resumed: Latents | None, fault: Exception | None) -> None:
+    def _end(self, job: BatchJob, entry: Entry, resumed: Latents | None, fault: Exception | None) -> None:
         folder = self.checker.folder
         output, latents = folder.clip(entry["id"]), folder.path / entry["latents"]
         try:
             with writing(folder.path):
-                if resumed and (fault is None or isinstance(fault, DecodeError)):
+                if resumed and fault is None and (self.keep_latents or job.is_changed):
+                    keep_beside(resumed, output, latents)
+                elif resumed and (fault is None or isinstance(fault, DecodeError)):
                     latents.unlink(missing_ok=True)  # a failed decode has kept a copy of its own
                 if isinstance(fault, DecodeError):
                     beside = fault.latents.parent == output.parent
                     entry["latents"] = fault.latents.name if beside else str(fault.latents.absolute())
                 if fault is None:
-                    if resumed and self.keep_latents:
-                        resumed.save(free_latents_name(output), of=output)
                     entry = folder.finished(entry | stamp(output), History.of(entry | {"state": "running"}))
                 self.manifest.put(entry)
         finally:
             self.report(entry)
 
     @contextmanager
-    def _watched(self, job: BatchJob) -> Iterator[OnProgress]:
+    def _watched(self, entry: Entry) -> Iterator[OnProgress]:
         """Sampling takes minutes. A file that turns up under the clip's name meanwhile must not be replaced."""
         if self.checker.pipeline.world.rank:
             yield None
             return
-        output = self.checker.folder.clip(job.id)
+        output = self.checker.folder.clip(entry["id"])
         checked = _status(output)
         with self.watch() as show:
 
             def on_progress(progress: Progress) -> None:
-                if progress.stage == "decode" and _status(output) not in (None, checked):
-                    raise InputError(f"something else has written {output} meanwhile")
+                if progress.stage == "decode":
+                    if _status(output) not in (None, checked):
+                        raise InputError(f"something else has written {output} meanwhile")
+                    self.checker.folder.remove_latents_like(entry)
                 if show:
                     show(progress)
 

@@ -16,6 +16,7 @@ from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import Choices
 from h3.config.settings import Settings
 from h3.core.paths import typed_path
+from h3.editing.takes import MAX_TAKES
 from h3.request import Request
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from h3.parallel import World
 
 
-def _default(*names: str) -> Any:
-    return Option(*names, rich_help_panel="For the jobs that do not say", show_default=False)
+def _default(*names: str, **limits: Any) -> Any:
+    return Option(*names, **limits, rich_help_panel="For the jobs that do not say", show_default=False)
 
 
 @model_flags
@@ -51,12 +52,14 @@ def batch(
     seed: Annotated[int | None, _default()] = None,
     loras: Annotated[list[str] | None, _default("--lora")] = None,
     expand: Annotated[bool | None, _default("--expand")] = None,
+    takes: Annotated[int, _default(min=1, max=MAX_TAKES)] = 1,
 ) -> None:
     """Make a clip for each job in a file. A rerun skips those that are finished."""
     flags = {"seconds": seconds, "aspect": aspect, "short_edge": short_edge, "sampler": sampler, "steps": steps}
     defaults = flags | {"seed": seed, "loras": loras, "expand": expand}
     defaults = {name: value for name, value in defaults.items() if value is not None}
     Request(prompt="A bad flag is not the fault of every job.", **defaults)
+    defaults["takes"] = takes
     overrides = machine.overrides() | llm_overrides(llm, llm_url)
     choices = Choices.read(preset, config, **overrides, **({"attention": {"backend": attention}} if attention else {}))
     settings = choices.settings()

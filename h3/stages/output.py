@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from h3.core.paths import typed_path
-from h3.errors import Cancelled, DecodeError, InputError, one_line
+from h3.errors import Cancelled, DecodeError, H3Error, InputError, one_line
 from h3.latents import SUFFIX, Latents, free_latents_name, latents_of
 from h3.media.exports import check_export
 from h3.parallel.ranks import RankError
@@ -89,12 +89,22 @@ def safety_copy(latents: Latents, output: Output, world: World) -> Iterator[None
     except Exception as error:
         raise DecodeError(f"Decoding failed: {one_line(error).rstrip('.')}. {advice}", kept) from error
     if clip and output.keep_latents:
-        path = latents.save(outdated or kept, of=clip if clip.is_file() else None)
-        log.info("The latents are in %s", path)
-        if not outdated:
-            return
-    if world.rank == 0:
+        keep_beside(latents, clip, kept, outdated)
+    elif world.rank == 0:
         kept.unlink(missing_ok=True)
+
+
+def keep_beside(latents: Latents, clip: Path, copy: Path, outdated: Path | None = None) -> None:
+    """Make the safety `copy` a finished clip's own latents. If that fails, the clip and the copy are still good."""
+    path = outdated or (copy if copy.parent == clip.parent else free_latents_name(clip))
+    try:
+        latents.save(path, of=clip if clip.is_file() else None)
+    except (OSError, InputError) as error:
+        log.warning(f"{clip} is finished, and its latents stay in {copy}: {one_line(error)}")
+        return
+    log.info("The latents are in %s", path)
+    if path != copy:
+        copy.unlink(missing_ok=True)
 
 
 def _save_under_free_name(latents: Latents, clip: Path | None) -> Path:
@@ -102,4 +112,8 @@ def _save_under_free_name(latents: Latents, clip: Path | None) -> Path:
     if clip:
         with suppress(OSError, InputError):
             return latents.save(free_latents_name(clip))
-    return latents.save(Path(tempfile.gettempdir()) / f"h3-{secrets.token_hex(8)}{SUFFIX}")
+    try:
+        return latents.save(Path(tempfile.gettempdir()) / f"h3-{secrets.token_hex(8)}{SUFFIX}")
+    except (OSError, InputError) as error:
+        places = f"beside {clip} or in the temporary folder" if clip else "in the temporary folder"
+        raise H3Error(f"Cannot keep the sampled latents {places}: {one_line(error)}") from error

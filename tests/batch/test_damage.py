@@ -69,6 +69,8 @@ JOBS = [
     {"prompt": "<Picture 1>", "references": ["a.png", {"path": "b.mp4", "start": 2}], "sampler": "euler"},
     {"prompt": "A cat", "first_frame": "a.png", "guides": [{"source": "a.png", "at": 1}, "b.png@2"], "sound": "c.wav"},
     {"task": "t2va", "prompt": "A fox", "target": {"short_edge": 32}, "seed": [1, 2], "loras": "ink", "flow_shift": 3},
+    {"edit": "a", "during": [1, 2], "mask": "a.png", "seed": 1, "takes": 2, "guides": ["b.png@2"]},
+    {"upscale": "b.mp4", "upscaler": "pixels", "strength": 0.5},
 ]
 FILES = {
     "j.jsonl": "\n".join(map(json.dumps, JOBS)),
@@ -141,6 +143,7 @@ def test_jobs_that_are_read_are_then_checked(quick, pipeline, tmp_path):
     jobs = [
         JOBS[0] | {"loras": []},
         {"prompt": "A cat", "first_frame": "a.png", "guides": [{"source": "a.png", "at": 1}]},
+        {"extend": "a", "seconds": 1},
     ]
 
     def attempt(rng):

@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -14,10 +15,13 @@ import pytest
 import h3
 from h3.media import Mp4Writer
 from h3.record import Record
-from tests.batch.folders import clips, hashes, inputs_of, manifest, retouch, run
+from tests.batch.folders import clips, hashes, inputs_of, manifest, retouch, run, write_story
 from tests.support.samples import picture
 
 PICTURES = ("red/f.png", "blue/f.png")
+CHANGES = [{"edit": "1", "during": "0-0.3"}, {"edit": "1", "strength": 0.5}, {"edit": "2", "keep": "sound"}]
+CHANGES += [{"extend": "1", "seconds": 0.5}, {"upscale": "1", "short_edge": 64}, {"story": "film.toml"}]
+BAD_ROW = "is taken by line|which failed|neither a job|one another|its own input|no such file|no larger"
 
 
 class Killed(BaseException):
@@ -35,24 +39,34 @@ class Project:
         for name in PICTURES:
             (folder / name).parent.mkdir(parents=True)
         self.repaint()
-        self.jobs, self.steps = [self.job() | {"id": "1"}, self.job(), self.job()], 1
+        self.jobs, self.steps = [self.job() | {"id": "1"}, self.job(), self.change()], 1
 
     def job(self):
         choose = self.random.choice
         given = {"prompt": choose(["A ball", "A fox"]), "seed": choose([None, None, 1])}
         return given | {"first_frame": choose([None, *PICTURES]), "id": choose([None, *"12345"])}
 
+    def change(self):
+        return self.random.choice(CHANGES) | {name: self.job()[name] for name in ("id", "seed")}
+
     def repaint(self):
+        write_story(self.folder, "A ball", shot := self.random.choice(["A fox", "A cat"]))
+        self.last_shot = shot
         for name in PICTURES:
             picture(32, 32, seed=self.random.randrange(3)).save(self.folder / name)
 
     def edit_a_row(self):
         field = self.random.choice(["prompt", "seed", "first_frame", "id"])
-        self.random.choice(self.jobs)[field] = self.job()[field]
+        if field in (job := self.random.choice(self.jobs)):
+            job[field] = self.job()[field]
+        else:
+            self.jobs[self.jobs.index(job)] = self.change() | {"id": job["id"]}
 
     def add_or_remove_a_row(self):
         place = self.random.randrange(len(self.jobs))
-        self.jobs.insert(place, self.job()) if len(self.jobs) < 4 else self.jobs.pop(place)
+        self.jobs.insert(place, self.random.choice([self.job, self.change])()) if len(self.jobs) < 4 else self.jobs.pop(
+            place
+        )
 
     def reorder(self):
         self.random.shuffle(self.jobs)
@@ -96,7 +110,7 @@ class Project:
 
     def run_badly(self):
         """Every write ends in a rename. One of them fails, or is the last thing before a kill or the first after."""
-        fatal, how, calls = self.random.randrange(12), self.random.choice(["full", "before", "after"]), count()
+        fatal, how, calls = self.random.randrange(14), self.random.choice(["full", "before", "after"]), count()
 
         def replace(source, target, replace=Path.replace):
             if (number := next(calls)) < fatal or (number == fatal and how == "after"):
@@ -122,19 +136,37 @@ class Project:
             clip = self.folder / "out" / f"{entry['id']}.mp4"
             if entry["state"] == "done":
                 made = Record.read(clip).request
-                assert (made["prompt"], made["steps"]) == (job["prompt"], self.steps) and job["id"] in (None, clip.stem)
+                assert made["steps"] == self.steps and job["id"] in (None, clip.stem)
                 assert job["seed"] in (None, made["seed"]) and clip.name not in self.theirs
-                assert inputs_of(clip) == (hashes(self.folder / job["first_frame"]) if job["first_frame"] else [])
-            elif "is taken by line" not in entry["error"]:  # else only a file that h3 cannot vouch for stops a job
+                self.check_clip(job, clip)
+            elif not re.search(BAD_ROW, entry["error"]):  # else only a file that h3 cannot vouch for stops a job
                 assert clip.name in self.theirs or clip.read_bytes() in self.forgotten or self.is_in_doubt(clip)
         before = clips(self.folder)
         assert self.run().made == 0 and clips(self.folder) == before
 
+    def check_clip(self, job, clip):
+        record = Record.read(clip)
+        if "prompt" in job:
+            assert record.request["prompt"] == job["prompt"] and not record.edits
+            assert inputs_of(clip) == (hashes(self.folder / job["first_frame"]) if job["first_frame"] else [])
+            return
+        edit = record.edits[-1]
+        if (named := job[edit["kind"]]) == "film.toml":
+            assert record.request["prompt"] == self.last_shot
+            return
+        source = Record.read(clip.with_stem(named))
+        assert edit["source_request"] == source.request and record.edits[:-1] == source.edits
+        if edit["kind"] == "edit":
+            assert (edit["strength"], edit["picture"][1] < 0.5) == (job.get("strength", 1), "during" in job)
+        assert edit["kind"] == "extend" or record.warnings == source.warnings
+
     @staticmethod
     def is_in_doubt(clip):
         """A run that was cut short did not note it, and with a given seed its record may be another picture's too."""
-        made = Record.read(clip).request
-        return made["seed"] == 1 and made["first_frame"]
+        record = Record.read(clip)
+        edit = record.edits[-1] if record.edits else {}
+        from_a_picture = (edit.get("source_request") or record.request)["first_frame"]
+        return from_a_picture and (record.request["seed"] == 1 or edit.get("kind") == "upscale")
 
     def check(self):
         found = clips(self.folder)

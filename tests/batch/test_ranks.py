@@ -4,17 +4,18 @@ import errno
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
+from torch.distributed import run as torchrun
+
 import h3
 from h3.batch.runner import Batch, Outcome
 from h3.media import Mp4Writer, read_clip
-from tests.batch.folders import hashes, inputs_of, manifest, stand_in, write
-from tests.parallel.ranks import DEADLINE, joined, on_ranks, processes
+from tests.batch.folders import SMALL, hashes, inputs_of, manifest, stand_in, write, write_story
+from tests.parallel.ranks import joined, on_ranks, processes
 
 SCRIPT = Path(__file__).parents[2] / "scripts/batch.py"
 
@@ -32,7 +33,7 @@ def with_a_stuck_replica(world, folder):
             time.sleep(0.05)
         return generate(*args, **options)
 
-    with patch.object(h3.Pipeline, "generate", held_up):
+    with stand_in(), patch.object(h3.Pipeline, "generate", held_up):
         return run(world, folder)
 
 
@@ -71,6 +72,22 @@ def test_ranks_decode_kept_latents_together_and_survive_failing_to(tmp_path):
     write(tmp_path, {"id": "a"})
     failed, made = Outcome(0, 0, 1, 0), Outcome(1, 0, 0, 0)
     assert on_ranks(2, until_the_disk_has_room, tmp_path) == [[failed, failed, made]] * 2
+
+
+def with_no_room_for_latents(world, folder):
+    full = patch.object(h3.Latents, "save", side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    pipeline = h3.Pipeline.from_pretrained("demo", world=world)
+    with stand_in():
+        with full, pytest.raises(h3.H3Error, match=r"Cannot keep the sampled latents beside .*No space"):
+            pipeline.generate(h3.Request(prompt="A fox", **SMALL), output=folder / "a.mp4")
+        with full, pytest.raises(h3.H3Error, match="is full"):
+            run(world, folder)
+
+
+def test_two_full_disks_are_one_error_on_every_rank(tmp_path):
+    write(tmp_path, {"id": "a"}, {"id": "b"})
+    on_ranks(2, with_no_room_for_latents, tmp_path)
+    assert [entry["state"] for entry in manifest(tmp_path).values()] == ["failed", "pending"]
 
 
 def chained_and_renumbered_on_a_disk_that_fills(world, folder):
@@ -123,31 +140,24 @@ def test_a_kill_leaves_whole_clips_and_a_rerun_makes_the_rest(tmp_path):
     assert {path.name for path in out.iterdir()} == {"a.mp4", "b.mp4", "c.mp4", "manifest.json", ".lock"}
 
 
-def test_two_torchrun_nodes_finish_a_batch(tmp_path):
-    write(tmp_path, {"id": "a"}, {"id": "b", "prompt": "A cat"})
+def torchrun_node(folder, port):
+    """Its worker is forked, and so has the slow imports too."""
+    os.chdir(folder)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    node = f"--nnodes 2 --node-rank {os.environ['RANK']} --master-addr 127.0.0.1 --master-port {port}"
+    flags = "jobs.jsonl --out-dir out --model demo --device cpu"
+    del os.environ["TORCHELASTIC_USE_AGENT_STORE"]
+    torchrun.main([*node.split(), "--run-path", "--start-method", "fork", str(SCRIPT), *flags.split()])
+
+
+def test_two_torchrun_nodes_finish_a_batch_of_every_kind(tmp_path):
+    write_story(tmp_path, "A ball")
+    changes = [{"id": "c", "edit": "a", "during": "0-0.3"}, {"id": "d", "extend": "c", "seconds": 0.5}]
+    changes += [{"id": "e", "upscale": "b", "short_edge": 64}, {"id": "f", "story": "film.toml"}]
+    write(tmp_path, {"id": "a"}, {"id": "b", "prompt": "A cat"}, *changes)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    torchrun = f"-m torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1 --master-port {port}"
-    script = [SCRIPT, "jobs.jsonl", "--out-dir", "out", "--model", "demo", "--device", "cpu"]
-    environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": "lo",
-        "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": str(SCRIPT.parents[1]),
-    }
-    nodes = [
-        subprocess.Popen(
-            [sys.executable, *torchrun.split(), f"--node-rank={node}", *script],
-            cwd=tmp_path,
-            env=environment,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for node in range(2)
-    ]
-    try:
-        said = [node.communicate(timeout=DEADLINE)[0] for node in nodes]
-    finally:
-        for node in nodes:
-            node.terminate()
-    assert [node.returncode for node in nodes] == [0, 0] and "2 made" in said[0] and not said[1]
-    assert [len(read_clip(tmp_path / f"out/{name}.mp4")[0]) for name in "ab"] == [22] * 2
+    nodes = processes(2, torchrun_node, tmp_path, port)
+    assert [node.status for node in nodes] == [0, 0], nodes[0].stderr
+    assert "6 made" in nodes[0].stdout and not nodes[1].stdout
+    assert [len(read_clip(tmp_path / f"out/{name}.mp4")[0]) for name in "abcdef"] == [22, 22, 22, 39, 22, 22]

@@ -206,7 +206,7 @@ def test_a_full_disk_stops_the_batch_with_one_line(quick, pipeline, tmp_path):
     assert manifest(tmp_path) == before and run(pipeline, tmp_path, *jobs) == Outcome(3, 0, 0, 0)
 
 
-def test_without_the_manifest_only_clips_whose_records_fit_are_finished(pipeline, tmp_path):
+def test_without_the_manifest_only_clips_whose_records_fit_are_finished(quick, pipeline, tmp_path):
     for name in "bc":
         picture(32, 32).save(tmp_path / f"{name}.png")
     jobs = [A, {"id": "b", "first_frame": "b.png"}, {"id": "c", "first_frame": "c.png"}, {"id": "d", "seed": 1}]

@@ -116,7 +116,7 @@ def test_two_batches_cannot_share_a_folder(pipeline, tmp_path):
         run(pipeline, tmp_path, {})
 
 
-def test_the_command_exits_with_0_1_or_2(tmp_path, capsys):
+def test_the_command_exits_with_0_1_or_2(quick, tmp_path, capsys):
     def status(*flags):
         with pytest.raises(SystemExit) as ended:
             main(["batch", str(tmp_path / "jobs.jsonl"), "--out-dir", str(tmp_path / "out"), "--model", "demo", *flags])
