@@ -24,7 +24,7 @@ from h3.media import check_mp4
 from h3.media.files import blame, open_container, open_file
 from h3.pipeline import Pipeline
 from h3.record import Record
-from h3.request import listed
+from h3.request import Request
 from h3.story import Story
 
 
@@ -34,7 +34,8 @@ def check_flags(pipeline: Pipeline, defaults: Mapping[str, Any]) -> None:
     head_dim = models.configs.dit("transformer").attention_head_dim
     check_attention(pipeline.settings.attention, head_dim=head_dim, dtype=models.dtype, device=models.device)
     locate(models.configs, "vae")  # which looks into every file of --weights
-    find_loras(listed(defaults.get("loras")), models.configs)
+    fields = {name: value for name, value in defaults.items() if name != "takes"}
+    find_loras(Request(prompt="Any", **fields).loras, models.configs)
 
 
 @dataclass(frozen=True)
