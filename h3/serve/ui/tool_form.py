@@ -1,7 +1,6 @@
 """The tools under the player as the page sends them, and the edit, extension or upscale that they stand for."""
 
 import io
-import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
@@ -19,8 +18,12 @@ from h3.serve.ui.typed_fields import Faults, as_typed, decimal, notes_of, typed_
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
-# Where a refusal stands, by a word in it.
-_PLACES = {"mask": "strokes", "span": "end", "short edge": "short_edge", "film lasts": "seconds", "steps": "steps"}
+# Where each tool's refusals stand, by words in them. Any other stands above the button.
+_PLACES = {
+    "edit": {"mask": "strokes", "span": "end"},
+    "extend": {"film lasts": "seconds"},
+    "upscale": {"short edge": "short_edge"},
+}
 
 
 @dataclass
@@ -84,7 +87,8 @@ def tool_order(service: Service, form: ToolForm) -> tuple[StoredOrder | None, Fa
             take = TakeId(form.id, form.take)
             return service.drafts.change(form.tool, take, fields, form.preset, takes=form.takes), faults
     except InputError as error:
-        faults[next((at for word, at in _PLACES.items() if re.search(rf"\b{word}\b", str(error))), "plan")] = str(error)
+        places = (at for words, at in _PLACES.get(form.tool, {}).items() if f" {words}" in str(error))
+        faults[next(places, "plan")] = str(error)
     return None, faults
 
 

@@ -190,6 +190,9 @@ def test_the_main_path_in_firefox(served, media, tmp_path):
         click("Download")
         saved, made = tmp_path / "a-red-circle-as-in-picture-7.mp4", service.clips.file(job.id, 0).read_bytes()
         until(lambda: saved.exists() and saved.read_bytes() == made)
+        line = find("#timeline:has(canvas)")
+        webdriver.ActionChains(browser, 0).click_and_hold(line).move_by_offset(60, 0).release().perform()
+        assert "sound 0.45–" in find("#tools .used").text  # from the middle frame
         for typed, count in (("picture 7", 1), ("7", 0)):
             find("[type=search]").send_keys(typed)
             wait_for(f"document.querySelectorAll('.h3-tile').length === {count}")

@@ -59,8 +59,8 @@ function shared(offer) {
 const figures = (plan) =>
   el("div", { class: "h3-figures" },
     figure(`${plan.width}×${plan.height}`, count(plan.used.shots.length, "shot")),
-    figure(length(plan.seconds), count(plan.used.windows, "run")),
-    figure(plan.expected_seconds == null ? "Not timed yet" : `Up to ${duration(plan.expected_seconds)}`, `${count(plan.steps, "step")} a run`));
+    figure(length(plan.seconds), count(plan.used.windows, "window")),
+    figure(plan.expected_seconds == null ? "Not timed yet" : `Up to ${duration(plan.expected_seconds)}`, `${count(plan.steps, "step")} a window`));
 
 function lastFilm() {
   const node = el("div", { id: "film", class: "h3-stack" });

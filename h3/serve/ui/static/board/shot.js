@@ -74,13 +74,14 @@ export function shotCard({ key }, limit, sends) {
   const seconds = () => (span() ? span().end - span().start : read(shotOf(key).seconds) > 0 ? read(shotOf(key).seconds) : 5);
   const pinned = guides(boardSheet, { at: `${key}-guides`, files: () => shotOf(key)?.guides ?? [], set: (guides) => changeShot(key, { guides }), seconds, limit });
   const cited = references(limit, key);
-  const [count, times, takes] = [el("b"), el("small"), el("div", { class: "h3-line h3-shot-takes" })];
+  const [count, times, takes] = [el("b"), el("small"), el("div", { class: "h3-line" })];
+  const choice = el("div", { class: "h3-line h3-choice" }, takes, again);
   const drawTakes = keyed(takes, ({ key: number }) => takeButton(key, number));
   const node = el("li", { class: "h3-shot h3-card", role: "group" },
     el("div", { class: "h3-line" }, count, inputs.name, up, down, remove),
     inputs.prompt, notesAt(`${key}-prompt`, inputs.prompt),
-    el("div", { class: "h3-line" }, el("label", { class: "h3-line" }, inputs.seconds, "s"), inputs.join, times, again), notesAt(`${key}-seconds`, inputs.seconds),
-    takes, notesAt(key),
+    el("div", { class: "h3-line" }, el("label", { class: "h3-line" }, inputs.seconds, "s"), inputs.join, times), notesAt(`${key}-seconds`, inputs.seconds),
+    choice, notesAt(key),
     el("details", {}, el("summary", {}, "Seed, guides and references"),
       el("label", { class: "h3-line" }, "Seed", inputs.seed), notesAt(`${key}-seed`, inputs.seed), pinned.node, cited.node));
 
@@ -91,7 +92,7 @@ export function shotCard({ key }, limit, sends) {
     times.textContent = span() ? `${span().start.toFixed(2)}–${span().end.toFixed(2)} s` : "";
     inputs.join.hidden = up.ariaDisabled = !number;
     down.ariaDisabled = number === board.value.shots.length - 1;
-    again.hidden = takes.hidden = !own.length;
+    choice.hidden = !own.length;
     drawTakes(own.map((_, key) => ({ key })));
     pinned.update();
     cited.update();

@@ -17,8 +17,8 @@ const STAGES = {
 export function progressText(job, live) {
   const stage = live?.progress ? STAGES[live.progress.stage](live.progress) : "Starting";
   const left = live?.seconds_left && `${duration(live.seconds_left)} left`; // 0 when nothing is known, or the guess has run out
-  const [run, runs] = live?.progress?.window ?? [];
-  return dotted(live && job.takes > 1 && `Take ${live.take + 1} of ${job.takes}`, runs > 1 && `Run ${run} of ${runs}`, stage, left);
+  const [number, windows] = live?.progress?.window ?? [];
+  return dotted(live && job.takes > 1 && `Take ${live.take + 1} of ${job.takes}`, windows > 1 && `Window ${number} of ${windows}`, stage, left);
 }
 
 export function livePreview(job) {
