@@ -18,9 +18,8 @@ export function keepingFocus(node, change) {
   if (had === node || !node.contains(had)) return change();
   const place = controlsIn(node).indexOf(had);
   change();
-  const left = controlsIn(node);
-  const next = had.checkVisibility() ? had : left[place] ?? left.at(-1) ?? node.closest(".h3-pane");
-  next.focus({ preventScroll: true });
+  const left = had.checkVisibility() ? [had] : controlsIn(node);
+  (left[place] ?? left.at(-1) ?? node.closest(".h3-pane")).focus({ preventScroll: true });
 }
 
 export function fill(node, ...children) {

@@ -6,6 +6,7 @@ import { acceptDrops, picker, withFile } from "../pickers.js";
 import { read } from "../ruler.js";
 import { queueAndWatch, watch } from "../screen/watching.js";
 import { fileLines, guides } from "../sheet/timed.js";
+import { length } from "../words.js";
 import { board, boardSheet, change, changeShot, chooseTake, filmStates, keepFilm, labelled, made, replace, sameShot, shotOf } from "./state.js";
 
 const { addFiles, notesAt, review, uploadsAt } = boardSheet;
@@ -85,17 +86,21 @@ export function shotCard({ key }, limit, sends) {
     el("details", {}, el("summary", {}, "Seed, guides and references"),
       el("label", { class: "h3-line" }, "Seed", inputs.seed), notesAt(`${key}-seed`, inputs.seed), pinned.node, cited.node));
 
-  function update(shot) {
-    const [number, own] = [numberOf(key), made.value.takes[key] ?? []];
+  // The arguments are all that the card depends on, so that a key pressed in one of a hundred shots redraws only that one.
+  const draw = whenChanged((shot, number, last, span, own) => {
     for (const [name, input] of Object.entries(inputs)) show(input, shot[name]);
     count.textContent = node.ariaLabel = `Shot ${number + 1}`;
-    times.textContent = span() ? `${span().start.toFixed(2)}–${span().end.toFixed(2)} s` : "";
+    times.textContent = span ? `${span.start.toFixed(2)}–${length(span.end)}` : "";
     inputs.join.hidden = up.ariaDisabled = !number;
-    down.ariaDisabled = number === board.value.shots.length - 1;
+    down.ariaDisabled = last;
     choice.hidden = !own.length;
     drawTakes(own.map((_, key) => ({ key })));
     pinned.update();
     cited.update();
+  });
+  function update(shot) {
+    const { references, shots } = board.value;
+    draw(shot, numberOf(key), shot === shots.at(-1), span(), made.value.takes[key] ?? [], references, filmStates.value);
   }
   return { node, update };
 }

@@ -7,6 +7,7 @@ import { brush, change, tool } from "./tool.js";
 
 const WIDTH = 640; // of the canvas, in pixels
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const MIDDLE = [0.5, 0.5];
 const KEY_STEP = 0.04; // of the picture's side
 
 const within = (share) => Number(Math.min(1, Math.max(0, share)).toFixed(3));
@@ -14,7 +15,7 @@ const within = (share) => Number(Math.min(1, Math.max(0, share)).toFixed(3));
 export function region() {
   const canvas = el("canvas", { class: "h3-region", role: "application", "aria-label": "Region. Arrows move the brush; Space, or Shift with an arrow, paints" });
   const pen = canvas.getContext("2d");
-  let stroke = null, tip = [0.5, 0.5]; // the stroke in hand, and where the brush is
+  let stroke = null, tip = MIDDLE; // the stroke in hand, and where the brush is
 
   function draw() {
     const form = tool.value;
@@ -60,6 +61,7 @@ export function region() {
     else draw();
   });
 
+  brush.subscribe(({ on }) => on || (tip = MIDDLE));
   for (const source of [tool, brush]) source.subscribe(draw);
   return canvas;
 }
