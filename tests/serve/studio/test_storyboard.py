@@ -50,7 +50,7 @@ def expect_prompts(studio, *prompts):
         expect(box).to_have_value(prompt)
 
 
-def test_shots_are_ordered_made_and_made_again_one_at_a_time(studio, page):
+def test_shots_are_ordered_made_one_at_a_time_and_never_lost(studio, page):
     studio.field("Shot's prompt").fill("A blue square")
     studio.field("Shot's length").fill("1")
     studio.click("Add a shot")
@@ -72,7 +72,12 @@ def test_shots_are_ordered_made_and_made_again_one_at_a_time(studio, page):
     expect(page.locator("#film")).to_contain_text("The board has changed since.")
     second = studio.finish(studio.send(shot(page, 2).get_by_role("button", name="New take")))
     assert shots_of(second, "seed")[0] == seeds[0] and shots_of(second, "seed")[1] != seeds[1]
+    studio.click("Extend")
+    studio.field("Prompt for the change").fill("Not sent yet")
+    page.reload()
+    expect(studio.field("Prompt for the change")).to_have_value("Not sent yet")
     expect(page.locator("#board .h3-take img")).to_have_count(3)
+    expect(page.locator("#film")).not_to_contain_text("changed")
     page.wait_for_function("[...document.querySelectorAll('#board .h3-take img')].every((img) => img.naturalWidth)")
     name, content = studio.download("Download the film")
     assert name == f"a-red-circle-a-green-square-{second.order.request['seed']}.mp4"
