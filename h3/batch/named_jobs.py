@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from h3.batch.hashing import changed_fields, digest_of
 from h3.batch.job_rows import AnyOrder, Row
-from h3.batch.jobfile import read_rows
+from h3.batch.jobfile import MAX_JOBS, read_rows
 from h3.batch.row_orders import kind_of, named_file, read_orders
 from h3.bodies import is_body
 from h3.errors import InputError
@@ -83,6 +83,8 @@ def read_jobs(path: Path, cache: Path, defaults: Mapping[str, Any]) -> list[Batc
             found = [BatchJob(name, row.line, error=str(error))]
         lines |= {folded(job.id): row.line for job in found}
         jobs += found
+        if len(jobs) > MAX_JOBS and not is_body(row.fields):
+            raise InputError(f"{path}: with their takes, it has over {MAX_JOBS:,} jobs. Split it.")
     return jobs
 
 

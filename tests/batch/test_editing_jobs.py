@@ -13,7 +13,7 @@ from h3.latents import latents_of
 from h3.media import Mp4Writer
 from h3.record import Record
 from h3.stages.stages import Stages
-from tests.batch.folders import clips, hashes, inputs_of, manifest, run, write, write_story
+from tests.batch.folders import clips, hashes, manifest, run, write, write_story
 from tests.support.samples import picture
 
 FOX, CAT = {"id": "fox"}, {"id": "cat", "prompt": "A cat"}
@@ -133,14 +133,16 @@ def test_an_edit_whose_decode_failed_still_has_its_sources_frames(pipeline, tmp_
     assert found["again.mp4"] == found["fix.mp4"] and not list(tmp_path.glob("out/again*.safetensors"))
 
 
-def test_an_edit_does_not_start_from_latents_of_its_sources_old_picture(quick, pipeline, tmp_path):
-    jobs = [FOX | {"first_frame": "a.png", "seed": 1}, FIX]
+def test_latents_from_before_a_picture_changed_do_not_pass_for_the_new_clips(pipeline, tmp_path):
+    job = FOX | {"first_frame": "a.png", "seed": 1}
     picture(32, 32).save(tmp_path / "a.png")
     with patch.object(Mp4Writer, "write", side_effect=OSError(errno.EIO, "Input/output error")):
-        run(pipeline, tmp_path, *jobs)
+        run(pipeline, tmp_path, job)
+    old = h3.Latents.load(tmp_path / "out/fox.latents.safetensors")
     picture(32, 32, seed=1).save(tmp_path / "a.png")
-    assert made(pipeline, tmp_path, *jobs) == ["fix", "fox"]
-    assert inputs_of(tmp_path / "out/fix.mp4") == hashes(tmp_path / "a.png")
+    assert run(pipeline, tmp_path, job, keep_latents=True).made == 1
+    new = h3.Latents.load(latents_of(tmp_path / "out/fox.mp4"))
+    assert new.record == old.record and not new.video.equal(old.video)
 
 
 def test_more_takes_add_to_those_that_are_made(quick, tmp_path, capsys):

@@ -102,3 +102,9 @@ def test_takes_count_up_from_a_seed_and_keep_an_automatic_id(tmp_path):
         *[("a-1", 5), ("a-2", 6), ("a-3", 7), ("b-1", None), ("b-2", None), ("c", None), ("d", None)],
         *[("a-fox-54fa13-1", None), ("a-fox-54fa13-2", None)],
     ]
+
+
+def test_takes_count_towards_the_limit_on_jobs(tmp_path, monkeypatch):
+    monkeypatch.setattr("h3.batch.named_jobs.MAX_JOBS", 5)
+    with pytest.raises(h3.InputError, match="over 5 jobs"):
+        read(tmp_path, "j.txt", "A fox\nA cat", takes=3)
