@@ -1,9 +1,9 @@
 """Everything can be seen and reached: on a phone, on a laptop, and by keyboard."""
 
-import pytest
 from playwright.sync_api import expect
 
 FOUR = ("walk.mp4", "voice.wav", "wide.png", "tall 猫.jpg")
+SCREENS = ((390, 844), (1000, 700), (1280, 800))
 CONTROLS = "#studio :is(a, button, input, select, textarea, summary, audio):visible"
 # Those whose middle or bottom edge lies under something else, or off the screen, once they have been scrolled to.
 COVERED = """(nodes) => nodes.filter((node) => {
@@ -21,30 +21,28 @@ WIDER = (
 )
 
 
-@pytest.mark.parametrize(("width", "height"), [(390, 844), (1000, 700), (1280, 800)])
-def test_nothing_hides_a_control_or_a_note(studio, page, media, width, height):
+def test_nothing_hides_a_control_or_a_note(studio, page, media):
     studio.finish(studio.queue("A red circle", takes=3), 0, 1)
-    page.set_viewport_size({"width": width, "height": height})
     studio.add_references(*(media / name for name in FOUR))
     studio.prompt.fill("A kite, as in <Picture 3>")
     studio.field("Length in seconds").fill("1")
     studio.field("Seed").fill("12x")
     expect(studio.notes("seed")).to_be_visible()
     expect(studio.notes("prompt").locator("p")).to_contain_text(["cites <Picture 3>, which no input", "does not know"])
-    assert page.locator(f"{CONTROLS}, #studio .h3-note:visible").evaluate_all(COVERED) == []
-    assert page.locator("#studio .h3-note:visible").evaluate_all(CLIPPED) == 0
-    page.locator("#plan").scroll_into_view_if_needed()
-    expect(page.locator("#plan .h3-figures")).to_be_in_viewport(ratio=0.9)
-    page.get_by_role("button", name="1 thing to fix").click()
-    expect(studio.field("Seed")).to_be_focused()
-    if width == 390:
-        assert page.locator(CONTROLS).evaluate_all(SMALL) == []
-        assert page.locator("#references audio").bounding_box()["width"] > 300
+    for width, height in SCREENS:
+        page.set_viewport_size({"width": width, "height": height})
+        assert page.locator(f"{CONTROLS}, #studio .h3-note:visible").evaluate_all(COVERED) == []
+        assert page.locator("#studio .h3-note:visible").evaluate_all(CLIPPED) == 0
+        page.locator("#plan").scroll_into_view_if_needed()
+        expect(page.locator("#plan .h3-figures")).to_be_in_viewport(ratio=0.9)
+        page.get_by_role("button", name="1 thing to fix").click()
+        expect(studio.field("Seed")).to_be_focused()
+        if width == 390:
+            assert page.locator(CONTROLS).evaluate_all(SMALL) == []
+            assert page.locator("#references audio").bounding_box()["width"] > 300
 
 
-@pytest.mark.parametrize(("width", "height"), [(390, 844), (1280, 800)])
-def test_nothing_hides_a_tool_or_a_shots_control(studio, page, media, width, height):
-    page.set_viewport_size({"width": width, "height": height})
+def test_nothing_hides_a_tool_or_a_shots_control(studio, page, media):
     studio.field("Storyboard").check()
     studio.field("Shot's prompt").fill("A red circle")
     studio.click("Add a shot")
@@ -55,10 +53,12 @@ def test_nothing_hides_a_tool_or_a_shots_control(studio, page, media, width, hei
     studio.field("Add a guide").first.set_input_files(media / "tall 猫.jpg")
     expect(studio.field("Place of tall 猫.jpg")).to_be_visible()
     controls = page.locator(f"{CONTROLS}, #studio .h3-handle:not(.playhead):visible")
-    assert controls.evaluate_all(COVERED) == []
-    assert page.locator("html, .h3-pane, .h3-fields").evaluate_all(WIDER) == []
-    if width == 390:
-        assert controls.evaluate_all(SMALL) == []
+    for width, height in SCREENS:
+        page.set_viewport_size({"width": width, "height": height})
+        assert controls.evaluate_all(COVERED) == []
+        assert page.locator("html, .h3-pane, .h3-fields").evaluate_all(WIDER) == []
+        if width == 390:
+            assert controls.evaluate_all(SMALL) == []
     page.locator("#studio details").evaluate_all("(all) => all.forEach((more) => (more.open = false))")
 
 
