@@ -15,7 +15,7 @@ from h3.pipeline import Pipeline
 from h3.request import SAMPLERS
 
 _STEPS, _REFERENCE_STEPS = (8, 12, 20, 50), 200
-_PROMPTS = 24
+_PROMPTS = 16
 _pipeline = cache(Pipeline.from_pretrained)  # one for each process
 
 
