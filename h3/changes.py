@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from h3.core.checked import Checked
 from h3.core.sampler_names import any_case
 from h3.core.typed_times import Seconds, Span
-from h3.request import Guides, Loras, References, Request, Track, Video, files_in, local_path
+from h3.request import Guides, Loras, References, Request, Seed, Track, Video, files_in, local_path
 
 MAX_FILM_SECONDS = 600
 MAX_UPSCALED_EDGE = 1440
@@ -45,7 +45,7 @@ class Change(Checked):
     loras: Loras | None = None
     sampler: Any = None
     steps: int | None = None
-    seed: int | None = None
+    seed: Seed | None = None
     expand: bool | None = None
 
     @property

@@ -52,6 +52,7 @@ MOVED = {
     "h3.layout": "h3.core.layout",
     "h3.m3.placement": "h3.m3.layer_spread",
     "h3.m3.replay": "h3.m3.step_graph",
+    "h3.m3.sampling": "h3.m3.token_choice",
     "h3.media.streams": "h3.media.container_streams",
     "h3.model_configs": "h3.checkpoint.model_configs",
     "h3.parallel.replay": "h3.parallel.attention_graph",

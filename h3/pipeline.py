@@ -34,7 +34,7 @@ from h3.planning.timings import remember
 from h3.request import Request
 from h3.sampling import LatentState, OnEstimate, OnStep
 from h3.stages.conditioning import Conditioner
-from h3.stages.output import AnyPath, Output
+from h3.stages.destination import AnyPath, Output
 from h3.stages.residency import Models
 from h3.stages.stages import Stages
 from h3.story import Story

@@ -13,7 +13,7 @@ from h3.core.paths import typed_path
 from h3.core.sampler_names import any_case
 from h3.core.typed_times import Seconds
 from h3.errors import InputError
-from h3.request import Guide, Guides, Loras, MediaFile, References, Request, Track, files_in, local_path
+from h3.request import Guide, Guides, Loras, MediaFile, References, Request, Seed, Track, files_in, local_path
 
 FORMAT = 1
 MAX_SHOTS = 500
@@ -42,7 +42,7 @@ class StoryShot(Checked):
     name: str | None = Field(None, max_length=80)  # for messages
     guides: Guides = ()
     references: References = ()  # after the story's
-    seed: int | None = Field(None, ge=0, lt=2**64)
+    seed: Seed | None = Field(None, ge=0, lt=2**64)
 
 
 def shot_title(number: int, name: object) -> str:
@@ -88,7 +88,7 @@ class Story(Checked):
     reference_short_edge: int | str | None = None
     sampler: Any = None
     steps: int | None = None
-    seed: int | None = None
+    seed: Seed | None = None
     loras: Loras = ()
     expand: bool = False
     folder: Annotated[Path, PlainValidator(local_path)] | None = None  # where finished windows are kept

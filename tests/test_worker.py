@@ -15,7 +15,7 @@ from h3.record import Record
 from h3.serve.rank_messages import Answer, ExpandTask, GenerateTask, PreviewNews, ProgressNews
 from h3.serve.take_files import finish_files
 from h3.serve.worker import Worker
-from tests.serve.support import write_take
+from tests.support.clips import write_take
 
 
 class Finished(Exception):

@@ -12,7 +12,7 @@ from h3.editing.edit_plan import plan_edit
 from h3.editing.film import read_film_track
 from h3.editing.film_plan import FilmPlan, plan_extension, plan_story
 from h3.editing.source import Source
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.editing.upscale_plan import plan_upscale
 from h3.editing.windows import check_windows
 from h3.parallel.world import World

@@ -48,7 +48,7 @@ def export(
     device: Device = None,
 ) -> None:
     """Save a clip in another format: from its latents where they were kept, so that it has never been through H.264."""
-    from h3.editing.export import best_latents, convert
+    from h3.editing.best_copy import best_latents, convert
     from h3.media import check_export
 
     check_export(output, [clip := typed_path(clip)], lossless=lossless)

@@ -10,7 +10,7 @@ from h3.changes import Edit
 from h3.core.geometry import AUDIO_LATENTS_PER_SECOND, FPS, Geometry
 from h3.core.timeline import frame_at, frames_of, latent_at, sound_at
 from h3.editing.masks import Mask
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.errors import InputError
 from h3.request import MAX_SECONDS, Guide, Request
 

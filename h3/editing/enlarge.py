@@ -16,7 +16,7 @@ from h3.checkpoint.upscaler_file import (
 )
 from h3.clip import Clip
 from h3.editing.source import Source, check_ranks_alike, start_of
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.editing.upscale_plan import plan_upscale
 from h3.errors import CheckpointError, InputError
 from h3.latents import Latents, OwnSound
@@ -26,7 +26,7 @@ from h3.planning.job import Job
 from h3.planning.placement import room_beside
 from h3.record import Sampled
 from h3.sampling import LatentState
-from h3.stages.output import Output
+from h3.stages.destination import Output
 from h3.stages.stages import Stages
 
 _THROUGH_PIXELS = "The clip is enlarged through its pixels, which leaves the refinement more to do: "

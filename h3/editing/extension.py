@@ -14,14 +14,14 @@ from h3.editing.film_plan import plan_extension
 from h3.editing.retake import decode_span
 from h3.editing.shelf import Shelf
 from h3.editing.source import Source
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.editing.windows import check_windows
 from h3.latents import Latents, OwnSound
 from h3.media.sound import resample_sound
 from h3.record import as_json
 from h3.request import Sound
 from h3.stages.decoding import DecodeVideo
-from h3.stages.output import Output
+from h3.stages.destination import Output
 from h3.stages.runs import resized
 from h3.stages.stages import Stages
 

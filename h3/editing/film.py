@@ -18,7 +18,7 @@ from h3.inputs.notes import Notes
 from h3.latents import Latents, OwnSound
 from h3.record import as_json
 from h3.request import MediaFile, Sound
-from h3.stages.output import Output
+from h3.stages.destination import Output
 from h3.stages.stages import Stages
 from h3.story import Story
 

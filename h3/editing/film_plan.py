@@ -16,7 +16,7 @@ from itertools import pairwise
 from h3.changes import MAX_FILM_SECONDS, Extend
 from h3.core.geometry import FPS, Geometry
 from h3.core.timeline import frame_at
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.errors import InputError
 from h3.request import MAX_SECONDS, Guide, Request
 from h3.story import Story, shot_title

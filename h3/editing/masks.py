@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from h3.core.geometry import FPS, Geometry, Size
 from h3.core.timeline import latent_at
-from h3.editing.take import TakeFacts, even_size
+from h3.editing.take_facts import TakeFacts, even_size
 from h3.errors import InputError
 from h3.media import open_footage
 from h3.media.files import blame, open_file

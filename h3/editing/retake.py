@@ -20,7 +20,7 @@ from h3.planning.job import Job
 from h3.record import as_json
 from h3.sampling import LatentState
 from h3.stages.decoding import DecodeVideo
-from h3.stages.output import Output
+from h3.stages.destination import Output
 from h3.stages.runs import between, each_frame, resized
 from h3.stages.stages import Stages
 

@@ -11,7 +11,7 @@ from h3.changes import Change
 from h3.checkpoint.model_configs import DEMO
 from h3.clip import Clip, LongClip, Runs
 from h3.core.geometry import FPS
-from h3.editing.take import TakeFacts, even_frames
+from h3.editing.take_facts import TakeFacts, even_frames
 from h3.errors import InputError
 from h3.latents import APPROXIMATE, Latents, latents_beside, latents_of
 from h3.media import Footage, open_footage

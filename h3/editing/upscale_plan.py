@@ -2,7 +2,7 @@
 
 from h3.changes import Upscale
 from h3.core.geometry import FPS, Geometry
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.errors import InputError
 from h3.request import MAX_SECONDS, Request
 

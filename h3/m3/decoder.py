@@ -15,8 +15,8 @@ from h3.errors import InputError, NonFiniteError
 from h3.kernels.msa.kv_cache import DECODE_ROWS
 from h3.m3.draft import Draft, tapped_layers
 from h3.m3.loading import load
-from h3.m3.sampling import Sampler
 from h3.m3.target import TargetModel
+from h3.m3.token_choice import Sampler
 
 PREFILL_ROWS = 4096
 

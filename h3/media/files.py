@@ -11,7 +11,7 @@ import av
 from av.container import InputContainer
 
 from h3.errors import InputError
-from h3.media.headers import stated_bytes
+from h3.media.container_headers import stated_bytes
 
 Warn = Callable[[str], None]
 

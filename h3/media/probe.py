@@ -8,9 +8,9 @@ from typing import Any, Literal
 import av
 
 from h3.errors import InputError
+from h3.media.container_headers import stated_bytes
 from h3.media.container_streams import decode, sound_stream, video_stream
 from h3.media.files import DAMAGED, open_container, open_file
-from h3.media.headers import stated_bytes
 from h3.media.packets import measured_seconds
 from h3.media.picture import is_animation, open_picture
 

@@ -18,9 +18,9 @@ from PIL import Image
 from h3.core.geometry import FPS, Size
 from h3.errors import InputError
 from h3.media.colour import frame_rgb
+from h3.media.container_headers import Box, stated_crop
 from h3.media.container_streams import decode, video_stream
 from h3.media.files import DAMAGED, Warn, open_container, open_file
-from h3.media.headers import Box, stated_crop
 from h3.media.picture import animation_frames, open_picture, read_picture
 from h3.media.probe import IN_STEP
 from h3.media.shape import SIDEWAYS, cover, display_turn, stretch

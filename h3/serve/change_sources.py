@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.errors import InputError
 from h3.media import open_footage
 from h3.record import Record

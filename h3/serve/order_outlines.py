@@ -12,7 +12,7 @@ from h3.core.geometry import FPS, Geometry, Size
 from h3.core.timeline import sound_at
 from h3.editing.edit_plan import plan_edit
 from h3.editing.film_plan import FilmPlan, Window, plan_extension, plan_story
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.editing.upscale_plan import plan_upscale
 from h3.errors import InputError
 from h3.inputs.guides import read_own_sound

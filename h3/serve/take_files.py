@@ -11,7 +11,7 @@ from h3.changes import Change, Edit, Extend, Upscale
 from h3.clip import Clip, LongClip
 from h3.core.geometry import Geometry
 from h3.editing.source import Source
-from h3.editing.take import TakeFacts, even_frames
+from h3.editing.take_facts import TakeFacts, even_frames
 from h3.latents import SUFFIX, Latents, latents_beside, latents_of
 from h3.media import open_footage
 from h3.request import Request, Sound

@@ -17,7 +17,7 @@ from h3.media.exports import export_format
 from h3.media.sound import resample_sound
 from h3.parallel.world import World
 from h3.request import MAX_SECONDS
-from h3.stages.output import Output
+from h3.stages.destination import Output
 from h3.stages.residency import Models
 from h3.stages.runs import between, resized
 

@@ -30,9 +30,9 @@ from h3.sampling import LatentState, OnEstimate, OnStep
 from h3.stages.allocator import this_machine
 from h3.stages.conditioning import Conditioner
 from h3.stages.decoding import Picture, decode_clip, whole_picture
+from h3.stages.destination import Output, safety_copy
 from h3.stages.encoding import encode_sound, encode_video, frames_at_once
 from h3.stages.loop import denoise
-from h3.stages.output import Output, safety_copy
 from h3.stages.residency import Models
 from h3.stages.samplers import BY_NAME
 from h3.stages.start import Start

@@ -26,9 +26,9 @@ from h3.parallel.world import World
 from h3.planning.planner import no_fp8
 from h3.stages.allocator import this_machine
 from h3.stages.residency import Models
+from h3.verify.check_result import CheckResult
 from h3.verify.integrity import check_files
 from h3.verify.library_models import library_frames, library_text, library_velocities
-from h3.verify.outcome import Outcome
 from h3.verify.trial_clip import STEP, STEPS, TrialClip
 
 _CLEARLY_LESS = 0.9  # one order of Q, K and V wins if its error is under this share of the other's
@@ -41,7 +41,7 @@ _APPROXIMATIONS: dict[str, dict[str, Any]] = {
 
 
 @torch.no_grad()
-def verify_models(models: Models, settings: Settings, dit: Part) -> Iterator[Outcome]:
+def verify_models(models: Models, settings: Settings, dit: Part) -> Iterator[CheckResult]:
     """`models` has the four parts open. Damaged files end the report, as they would only spoil every later line."""
     parts: tuple[Part, ...] = ("text_encoder", dit, "vae", "audio_vae")
     whole = True
@@ -63,49 +63,51 @@ def verify_models(models: Models, settings: Settings, dit: Part) -> Iterator[Out
         try:
             rough = _velocities(models, dit, clip, exact.replace(**changes))
         except InputError as error:
-            yield Outcome(name, None, f"not run. {error}")
+            yield CheckResult(name, None, f"not run. {error}")
             continue
         picture, sound = map(relative_error, rough, ours)
         detail = f"moves one step's picture by {picture:.1e} of its size, and its sound by {sound:.1e}"
-        yield Outcome(name, None if np.isfinite(picture + sound) else False, detail)
+        yield CheckResult(name, None if np.isfinite(picture + sound) else False, detail)
 
 
-def _text_encoder(models: Models, clip: TrialClip) -> Outcome:
+def _text_encoder(models: Models, clip: TrialClip) -> CheckResult:
     results = [library_text(models, clip.tokens.model_inputs, dtype) for dtype in _precisions(models)]
     ours, theirs = (relative_error(rows, results[0]) for rows in (clip.work.text.cpu(), results[-1]))
-    return Outcome.of_errors("The text encoder against transformers", ours, theirs)
+    return CheckResult.of_errors("The text encoder against transformers", ours, theirs)
 
 
-def _video_decoder(models: Models, clip: TrialClip) -> Outcome:
+def _video_decoder(models: Models, clip: TrialClip) -> CheckResult:
     latents = clip.latents[:, :, :_CORNER, :_CORNER]
     theirs = library_frames(models, latents)
     ours = torch.from_numpy(np.concatenate(list(models.video_vae.decode(latents, models.tensors["vae"]))))
     error = float((ours - theirs).square().mean().sqrt())  # rounding to whole levels alone gives 0.29
-    return Outcome("The video decoder against diffusers", error <= 1, f"{error:.2f} levels of 255 RMS; the limit is 1")
+    return CheckResult(
+        "The video decoder against diffusers", error <= 1, f"{error:.2f} levels of 255 RMS; the limit is 1"
+    )
 
 
-def _dit(models: Models, part: Part, clip: TrialClip, ours: tuple[Tensor, Tensor]) -> Iterator[Outcome]:
+def _dit(models: Models, part: Part, clip: TrialClip, ours: tuple[Tensor, Tensor]) -> Iterator[CheckResult]:
     results = [library_velocities(models, part, clip.work, STEP, dtype) for dtype in _precisions(models)]
     for stream, name in enumerate(("picture", "sound")):
         errors = (relative_error(result[stream], results[0][stream]) for result in (ours, results[-1]))
-        yield Outcome.of_errors(f"The {label(part)}'s {name} against diffusers", *errors)
+        yield CheckResult.of_errors(f"The {label(part)}'s {name} against diffusers", *errors)
 
 
-def _qkv_order(models: Models, part: Part, clip: TrialClip, settings: Settings, ours: Tensor) -> Outcome:
+def _qkv_order(models: Models, part: Part, clip: TrialClip, settings: Settings, ours: Tensor) -> CheckResult:
     """diffusers would take the order that it is told, too. But only the right one takes the noise off a clip well."""
     check, source = "The order of Q, K and V", locate(models.configs, part)
     error = relative_error(ours, clip.velocity)
     if not is_original(source.entries()):
-        return Outcome(check, None, f"they are stored apart. The error in denoising a clip is {error:.3f}")
+        return CheckResult(check, None, f"they are stored apart. The error in denoising a clip is {error:.3f}")
     fused, wanted = fused_order(models.configs, part, source), models.wanted(part)
     swapped = replace(fused, order="stacked" if fused.order == "interleaved" else "interleaved")
     tensors = Shards(source.paths(wanted), wanted, swapped)
     other = relative_error(_velocities(models, part, clip, settings, tensors)[0], clip.velocity)
     detail = f"the error in denoising a clip is {error:.3f} as {fused.order}, and {other:.3f} as {swapped.order}"
     if other < _CLEARLY_LESS * error:
-        return Outcome(check, False, f"{detail}. Give --qkv-order {swapped.order}")
+        return CheckResult(check, False, f"{detail}. Give --qkv-order {swapped.order}")
     decided = error < _CLEARLY_LESS * other
-    return Outcome(check, decided or None, detail if decided else f"{detail}, which is too close to tell")
+    return CheckResult(check, decided or None, detail if decided else f"{detail}, which is too close to tell")
 
 
 def _velocities(

@@ -11,13 +11,13 @@ from h3.checkpoint.locate import label, locate
 from h3.checkpoint.model_configs import Part
 from h3.checkpoint.tensors import upload
 from h3.stages.residency import Models
-from h3.verify.outcome import Outcome
+from h3.verify.check_result import CheckResult
 
 _LARGEST = 1e6  # far past any trained weight, and far below most of what random bytes read as
 _ZEROS_FROM = 4096  # values. Smaller tensors, such as biases and register tokens, may rightly be all zero
 
 
-def check_files(models: Models, part: Part) -> Outcome:
+def check_files(models: Models, part: Part) -> CheckResult:
     wanted = models.wanted(part)
     paths = locate(models.configs, part).paths(wanted)
     # The Hub's cache names a large file by its SHA-256.
@@ -35,9 +35,11 @@ def check_files(models: Models, part: Part) -> Outcome:
     check = f"The {label(part)}'s files"
     if faults:
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
-        return Outcome(check, False, f"{'; '.join(faults[:3])}{more}. Delete the file, and download it again")
+        return CheckResult(check, False, f"{'; '.join(faults[:3])}{more}. Delete the file, and download it again")
     where = paths[0].name if len(paths) == 1 else f"{len(paths)} shards"
-    return Outcome(check, True, f"{where}, {len(wanted.shapes)} tensors, {len(summed)} of {len(paths)} checksums known")
+    return CheckResult(
+        check, True, f"{where}, {len(wanted.shapes)} tensors, {len(summed)} of {len(paths)} checksums known"
+    )
 
 
 def _matches(path: Path) -> bool:

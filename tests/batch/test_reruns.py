@@ -92,7 +92,7 @@ def test_kept_latents_are_decoded_and_not_sampled_again(pipeline, tmp_path):
 
 
 def test_latents_that_had_to_be_kept_elsewhere_are_found(quick, pipeline, tmp_path):
-    unwritable = patch("h3.stages.output.free_latents_name", return_value=tmp_path / "jobs.jsonl/a")
+    unwritable = patch("h3.stages.destination.free_latents_name", return_value=tmp_path / "jobs.jsonl/a")
     with failing_writes(), unwritable, patch("tempfile.tempdir", str(tmp_path)):
         run(pipeline, tmp_path, A)
     (kept,) = tmp_path.glob("*.safetensors")

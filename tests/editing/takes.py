@@ -3,7 +3,7 @@
 import numpy as np
 
 import h3
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.media import open_footage
 from h3.record import Record, request_json
 from tests.media.samples import write

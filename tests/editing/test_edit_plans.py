@@ -14,7 +14,7 @@ from h3.core.geometry import Geometry
 from h3.core.timeline import latent_at, sound_at
 from h3.editing.edit_plan import plan_edit
 from h3.editing.film_plan import plan_extension
-from h3.editing.take import TakeFacts
+from h3.editing.take_facts import TakeFacts
 from h3.editing.upscale_plan import plan_upscale
 from h3.media import open_footage
 from h3.record import as_json, request_json

@@ -5,7 +5,7 @@ from h3.errors import Cancelled, InputError, NonFiniteError
 from h3.kernels.msa.kv_cache import Sparsity
 from h3.m3 import Decoder, target
 from h3.m3.loading import load
-from h3.m3.sampling import Sampler
+from h3.m3.token_choice import Sampler
 from tests.m3 import tiny
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from h3.m3.sampling import Sampler
+from h3.m3.token_choice import Sampler
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,16 @@ def test_a_plan_is_within_its_budget_and_a_refusals_advice_fits(gpu, seconds, ed
         assert planned(gpu, **common, seconds=seconds, width=int(smaller[1]), height=int(smaller[2])).placement
 
 
+def test_a_long_wait_on_a_cpu_is_announced():
+    def warnings(machine, **fields):
+        request = h3.Request(prompt="A red ball", **fields)
+        return plan_job(request, load_settings(), find_model("demo"), machine).warnings
+
+    assert warnings(Machine(cpu=True)) == ()
+    assert re.search(r"on the CPU, and take very roughly \d+ hours", warnings(Machine(cpu=True), short_edge=768)[-1])
+    assert not any("CPU" in line for line in warnings(Machine("A card", (9, 0)), short_edge=768))
+
+
 def test_a_refusal_says_what_would_fit():
     assert re.search(
         r"for sampling.*would fit with --seconds .* or with --width", planned(11, seconds=15, short_edge=1088).refusal

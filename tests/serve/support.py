@@ -5,11 +5,10 @@ import torch
 from safetensors.torch import save_file
 
 from h3.checkpoint.model_configs import find_model
-from h3.media import Mp4Writer
-from h3.record import Record, request_json
+from h3.record import request_json
 from h3.serve.clips import KINDS
 from h3.serve.stored_job import Take
-from tests.support import samples
+from tests.support.clips import write_take
 
 
 def data_uri(path):
@@ -41,16 +40,6 @@ def finish(service, job_id, *numbers):
             path.write_text(path.name)
         take = Take(service.store.get(job_id).order.request["seed"] + number, 1.0, {}, None, "CPU", [], number)
         service.store.change(job_id, lambda job, take=take: job.starting().with_take(take))
-
-
-def write_take(path, request, width=96, height=64, frames=56, **more):
-    """An MP4 whose record has this request."""
-    record = Record("demo", request, {}, width, height, frames, **more).to_json()
-    path.parent.mkdir(exist_ok=True)
-    sound = samples.stereo(frames * 32_000 // 24)
-    with Mp4Writer(path, width=width, height=height, frames=frames, audio=sound, record=record) as writer:
-        writer.write(samples.frames(frames, width, height))
-    return path
 
 
 def made(client, latents=1000, **fields):

@@ -3,6 +3,9 @@
 import numpy as np
 
 import h3
+from h3.media import Mp4Writer
+from h3.record import Record
+from tests.support import samples
 from tests.support.samples import picture
 
 
@@ -35,3 +38,13 @@ def assert_same(clip, other):
 
 def assert_identical(clip, other):
     assert distance(clip, other) == (0, 0)
+
+
+def write_take(path, request, width=96, height=64, frames=56, **more):
+    """An MP4 whose record has this request."""
+    record = Record("demo", request, {}, width, height, frames, **more).to_json()
+    path.parent.mkdir(exist_ok=True)
+    sound = samples.stereo(frames * 32_000 // 24)
+    with Mp4Writer(path, width=width, height=height, frames=frames, audio=sound, record=record) as writer:
+        writer.write(samples.frames(frames, width, height))
+    return path

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from h3.core.geometry import Geometry
-from h3.editing.take import even_frames, even_size
+from h3.editing.take_facts import even_frames, even_size
 from h3.errors import InputError
 from h3.latents import Latents, latents_of
 from h3.media import check_export, open_export, open_footage

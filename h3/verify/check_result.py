@@ -6,13 +6,13 @@ _ROUNDING = 1e-3  # the relative error that float32 sums in another order stay w
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     check: str
     passed: bool | None  # None: a measurement with no right answer, or a check that could not decide
     detail: str
 
     @classmethod
-    def of_errors(cls, check: str, ours: float, theirs: float) -> "Outcome":
+    def of_errors(cls, check: str, ours: float, theirs: float) -> "CheckResult":
         """Relative errors against the library in float32: ours, and the library's own in our precision."""
         limit = 2 * theirs + _ROUNDING
         return cls(check, ours <= limit, f"relative error {ours:.1e}; the limit is {limit:.1e}")
