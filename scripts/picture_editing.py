@@ -18,7 +18,7 @@ clips = {
     "With a guide at 2.7 s, the fourth picture, that shows the ball lower": pipe.generate(
         request.replace(guides=[h3.Guide(low, at=64 / 24)])
     ),
-    "A retake from 1.5 to 3 s": pipe.edit(take, "A red ball bounces to the right", during=(1.5, 3), seed=1),
+    "A retake from 1.5 to 3 s, which fits what lies on each side": pipe.edit(take, during=(1.5, 3), seed=1),
     "Extended by 4 s": pipe.extend(take, seconds=4, seed=1),
     "Upscaled to 320x192, shown at half size": pipe.upscale(take, short_edge=192),
 }

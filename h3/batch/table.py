@@ -32,7 +32,9 @@ def read_table(lines: list[str], header: TableHeader) -> Iterator[Row]:
 
     while at < len(lines):
         first, line = lines[at], at + 1
-        if not first or COMMENT.match(first) or _RULE.fullmatch(first):  # inside a quoted cell, these are text
+        if (
+            not first or _is_comment(first, line, header) or _RULE.fullmatch(first)
+        ):  # inside a quoted cell, these are text
             at += 1
             continue
         if later := plain_header(first, line):
@@ -54,6 +56,16 @@ def read_table(lines: list[str], header: TableHeader) -> Iterator[Row]:
     if doubtful:
         alike = f" So are {len(doubtful) - 1} more such runs." if doubtful[1:] else ""
         log.warning(f"Lines {doubtful[0]} look like rows, but are read as one job: a quoted cell spans them.{alike}")
+
+
+def _is_comment(text: str, line: int, header: TableHeader) -> bool:
+    """Judged by the first cell, so that a tab after a bare # does not count as its space."""
+    first, *others = text.split(header.delimiter)
+    if not COMMENT.match(first + "." if others else first):
+        return False
+    if others and len(others) + 1 == len(header.names) and header.names[0] == "prompt":
+        log.warning(f"Line {line} is skipped as a comment. If it is a job, put its prompt in quotes: {text!r:.80}")
+    return True
 
 
 def _check_titles(lines: list[str], header: TableHeader) -> None:

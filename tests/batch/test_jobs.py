@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from h3 import InputError
@@ -60,14 +60,24 @@ def test_one_prompt_a_line(folder, name, header):
 prompts = st.lists(st.text('ab ,;\t"\n#{}[]\\é猫', min_size=1).map(str.strip).filter(bool), min_size=1, max_size=5)
 
 
+@example(["#", "# a"], "\t")
+@example(["#"], "\t")
 @given(prompts, st.sampled_from(",;\t"))
 def test_prompts_survive_csv_and_json(folder, texts, delimiter):
     rows = [{"prompt": text, "seed": seed} for seed, text in enumerate(texts)]
-    writer = csv.DictWriter(table := io.StringIO(), ["prompt", "seed"], delimiter=delimiter)
+    # Unquoted, a line that starts with "# " is a comment.
+    quoting = csv.QUOTE_ALL if any(re.match(r"#+ ", text) for text in texts) else csv.QUOTE_MINIMAL
+    writer = csv.DictWriter(table := io.StringIO(), ["prompt", "seed"], delimiter=delimiter, quoting=quoting)
     writer.writeheader()
     writer.writerows(rows)
     for name, content in (("h.csv", table.getvalue()), ("h.jsonl", "\n".join(map(json.dumps, rows)))):
         assert [job.request.prompt for job in read(folder, name, content)] == texts
+
+
+def test_a_comment_that_could_be_a_job_is_named(folder, caplog):
+    jobs = read(folder, "c.csv", "prompt,seed\n# A note\n# A fox,1\nA dog,2")
+    assert [job.request.prompt for job in jobs] == ["A dog"]
+    assert [record.message[:31] for record in caplog.records] == ["Line 3 is skipped as a comment."]
 
 
 @given(st.text('{}[]":,\n# aprompt1', max_size=60), st.sampled_from(["f.jsonl", "f.csv", "f.txt"]))
