@@ -59,9 +59,9 @@ def read_table(lines: list[str], header: TableHeader) -> Iterator[Row]:
 
 
 def _is_comment(text: str, line: int, header: TableHeader) -> bool:
-    """Judged by the first cell, so that a tab after a bare # does not count as its space."""
+    """In a table, a tab after # belongs to a cell or ends it, so only a true space starts a comment."""
     first, *others = text.split(header.delimiter)
-    if not COMMENT.match(first + "." if others else first):
+    if not COMMENT.match(first.replace("\t", ".") + "." if others else first):
         return False
     if others and len(others) + 1 == len(header.names) and header.names[0] == "prompt":
         log.warning(f"Line {line} is skipped as a comment. If it is a job, put its prompt in quotes: {text!r:.80}")

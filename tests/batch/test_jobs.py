@@ -62,6 +62,7 @@ prompts = st.lists(st.text('ab ,;\t"\n#{}[]\\é猫', min_size=1).map(str.strip).
 
 @example(["#", "# a"], "\t")
 @example(["#"], "\t")
+@example(["#\t;"], ",")
 @given(prompts, st.sampled_from(",;\t"))
 def test_prompts_survive_csv_and_json(folder, texts, delimiter):
     rows = [{"prompt": text, "seed": seed} for seed, text in enumerate(texts)]
