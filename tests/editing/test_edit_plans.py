@@ -30,7 +30,7 @@ def plan(take=None, **fields):
 
 
 def test_the_planners_and_orders_need_no_torch():
-    modules = "take, edit_plan, film_plan, upscale_plan"
+    modules = "take_facts, edit_plan, film_plan, upscale_plan"
     code = f"import sys, h3.changes, h3.story; from h3.editing import {modules}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
