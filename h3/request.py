@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
@@ -166,6 +167,10 @@ def _whole_seed(value: Any) -> Any:
 
 
 Seed = Annotated[int, BeforeValidator(_whole_seed)]
+
+
+def draw_seed() -> int:
+    return secrets.randbits(32)
 
 
 def aspect_ratio(aspect: str) -> float:

@@ -22,7 +22,7 @@ from h3.config.presets import load_settings
 from h3.errors import DecodeError, H3Error, InputError, one_line
 from h3.events import Progress
 from h3.latents import Latents, free_latents_name
-from h3.planning.planner import draw_seed
+from h3.request import draw_seed
 from h3.stages.destination import keep_beside
 
 log = logging.getLogger(__name__)

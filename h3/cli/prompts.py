@@ -2,7 +2,6 @@
 
 import json
 import logging
-import secrets
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -17,7 +16,7 @@ from h3.config.presets import load_settings
 from h3.errors import InputError
 from h3.events import Monitor
 from h3.prompt import Context, check
-from h3.request import Request
+from h3.request import Request, draw_seed
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ def expand(
     if output:
         check_output(output)
     inputs = prepare_inputs(request, offline_geometry(model))
-    seed = secrets.randbits(32) if request.seed is None else request.seed
+    seed = draw_seed() if request.seed is None else request.seed
     with show_progress() as on_progress:
         expansion = Expander(settings.expansion).expand(request.prompt, inputs, seed=seed, monitor=Monitor(on_progress))
     warnings = [*inputs.warnings, *expansion.warnings]

@@ -1,6 +1,5 @@
 """Run one request under several settings."""
 
-import secrets
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.events import Progress
 from h3.pipeline import Pipeline
-from h3.request import Request
+from h3.request import Request, draw_seed
 
 _TIMED = ("denoise", "decode")  # the other stages' times depend on what earlier runs left loaded
 _WARM_UP_STEPS = 2  # one dense and one sparse, so that every kernel is compiled before the timed run
@@ -44,7 +43,7 @@ def run_trials(
             raise InputError(f"{name} cannot join this comparison. {error}") from None
         replace(pipeline.stages(), settings=settings).check(request)
 
-    request = request.replace(seed=secrets.randbits(32)) if request.seed is None else request
+    request = request.replace(seed=draw_seed()) if request.seed is None else request
     reference = None
     try:
         for name, settings in variants.items():

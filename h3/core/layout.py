@@ -46,15 +46,13 @@ class Given:
     frame: int = 0  # where a guide starts in the clip
 
     @property
-    def slot(self) -> float:
+    def lead_time(self) -> float:
         """The RoPE time that a reference takes up before the clip. Keyframes and guides lie within it, and take 0."""
         if self.role in ("first", "last", "guide"):
             return 0
-        return (
-            1
-            if self.role == "picture"
-            else max(self.audio_latents, sum(_frame_spans(self.grid[0] if self.grid else 0)))
-        )
+        if self.role == "picture":
+            return 1
+        return max(self.audio_latents, sum(_frame_spans(self.grid[0] if self.grid else 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +89,9 @@ def build_layout(
         kinds.append(torch.full((len(rows),), kind))
         positions.append(rows)
 
-    origin = reduce(add, (item.slot for item in given), elapsed)  # the time of the clip's first frame
+    origin = reduce(add, (item.lead_time for item in given), elapsed)  # the time of the clip's first frame
     for item in given:
-        start = elapsed if item.slot else origin + item.frame * FRAME_TIME
+        start = elapsed if item.lead_time else origin + item.frame * FRAME_TIME
         if item.role == "last":
             start += sum(_frame_spans(grid[0])) - FRAME_TIME
         parts = []
@@ -102,9 +100,10 @@ def build_layout(
         if item.grid:
             kind = Kind.GIVEN_VIDEO if item.role == "video" or item.grid[0] > 1 else Kind.GIVEN_PICTURE
             parts.append((kind, _video_positions(item.grid, patch, start)))
-        for part in parts if item.slot else reversed(parts):  # a reference has its sound first, and a guide its picture
+        # A reference has its sound first, and a guide its picture.
+        for part in parts if item.lead_time else reversed(parts):
             place(*part)
-        elapsed += item.slot
+        elapsed += item.lead_time
     place(Kind.AUDIO, _audio_positions(audio_latents, grid, patch, origin))
     place(Kind.VIDEO, _video_positions(grid, patch, origin))
     return Layout(torch.cat(kinds), torch.cat(positions), grid, audio_latents)

@@ -11,8 +11,8 @@ from h3.errors import H3Error, InputError
 from h3.latents import SUFFIX, Latents
 from h3.media import check_output, replacing
 from h3.planning.job import Job
-from h3.planning.planner import draw_seed
 from h3.record import request_json, settings_json
+from h3.request import draw_seed
 from h3.stages.conditioning import content_digest
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,6 @@
 """Media on the clip's own time line: guides, and the sound track that the picture is made to."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -77,10 +76,9 @@ def prepare_track(track: MediaFile | Sound, geometry: Geometry, frames: int, not
     samples, hop = convert_sound(own.samples, own.rate, geometry.sample_rate, lambda _: None), geometry.audio_hop
     if own.samples.shape[1] == round(frames / FPS * own.rate):
         samples = np.pad(samples, ((0, 0), (0, (sound_at(frames) + 1) * hop - samples.shape[1])))
-    item = Item("track", name, samples=np.ascontiguousarray(samples[:, : samples.shape[1] // hop * hop]), frame=0)
-    if not samples.shape[1] // hop:
+    if not (latents := samples.shape[1] // hop):
         raise InputError(f"{name}: it is too short to make a clip to.")
-    return replace(item, original=own)
+    return Item("track", name, samples=np.ascontiguousarray(samples[:, : latents * hop]), frame=0, original=own)
 
 
 def _clip(source: ReferenceReader, room: int, canvas: Size, geometry: Geometry, warn: Warn) -> np.ndarray:

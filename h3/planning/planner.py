@@ -1,6 +1,5 @@
 """The one way from a Request to a Job. No torch, no CUDA context, no network and no weights."""
 
-import secrets
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,14 +14,10 @@ from h3.planning.needs import Needs
 from h3.planning.placement import DoesNotFit, Placement, place
 from h3.planning.recipe import settle
 from h3.planning.sizing import measure
-from h3.request import Request
+from h3.request import Request, draw_seed
 
 _CPU_FLOPS = 1e11  # a second, in float32: about what a laptop reaches
 _LONG_WAIT = 600  # seconds
-
-
-def draw_seed() -> int:
-    return secrets.randbits(32)
 
 
 def plan_job(

@@ -1,6 +1,5 @@
 """From a client's fields to an order that is checked in full. Nothing is queued here, so each call is a dry run."""
 
-import secrets
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +7,7 @@ from h3.bodies import Resolve
 from h3.changes import Edit, Upscale
 from h3.config.settings import Settings
 from h3.errors import InputError
+from h3.request import draw_seed
 from h3.serve.catalogue import CHANGES, Catalogue
 from h3.serve.change_sources import ChangeSources
 from h3.serve.client_uris import Sources
@@ -139,4 +139,4 @@ def check_takes(takes: Any) -> int:
 
 
 def _seeded(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"seed": secrets.randbits(32)} if fields.get("seed") is None else fields
+    return fields | {"seed": draw_seed()} if fields.get("seed") is None else fields

@@ -38,12 +38,11 @@ class Seen:
 def measure(path: str | os.PathLike[str]) -> Seen:
     frames, audio, rate = read_clip(path)
     assert audio is not None and rate is not None
-    pixels = frames.astype(np.float32) / 255
     inside = shape_pixels(frames)
     whole, centres = track(inside)
     if whole.mean() < _WHOLE:
         return Seen(None, None, None, _pitch(audio, rate), None)
-    red, green, blue = np.median(pixels[inside], axis=0).tolist()
+    red, green, blue = np.median(frames[inside].astype(np.float32) / 255, axis=0).tolist()
     times = np.flatnonzero(whole) / FPS
     sides = (centres[whole, 0] - np.mean(RADII)) / (frames.shape[2] - 2 * np.mean(RADII))
     pan_error = float(np.abs(pans(audio, len(frames))[whole] - sides).mean())
