@@ -35,6 +35,7 @@ from h3.request import Request
 from h3.sampling import LatentState, OnEstimate, OnStep
 from h3.stages.conditioning import Conditioner
 from h3.stages.destination import AnyPath, Output
+from h3.stages.device_faults import check_device
 from h3.stages.residency import Models
 from h3.stages.stages import Stages
 from h3.story import Story
@@ -79,9 +80,11 @@ class Pipeline:
         """`model` is a Hub id, a folder or "demo". Weights are fetched and read when a job first needs them."""
         world = world or World()
         with world.job():
+            named = world.device_named if world.device else device is not None
             settings, device = load_settings(preset, config, **overrides), choose_device(world.device or device)
             # All ranks go by the first card, so that they take the same files.
             configs = find_for_machine(model, settings, str(device) if world.size == 1 else device.type)
+            check_device(device, configs, settings, named=named)
             return cls(Models(configs, device, settings), settings, world)
 
     def generate(

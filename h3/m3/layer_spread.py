@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import psutil
 import torch
-from accelerate.utils import get_max_memory
 
 from h3.errors import InputError
 
@@ -14,8 +14,13 @@ _TEXT = "model.language_model"
 
 def free_memory() -> dict[str, int]:
     """The free bytes of each visible GPU, or of the host if there is none."""
-    gpus = {f"cuda:{gpu}": torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())}
-    return gpus or {"cpu": get_max_memory()["cpu"]}
+    host = psutil.virtual_memory().available
+    # For a GPU that uses the host's memory, CUDA's own figure would count the page cache as used.
+    gpus = {
+        f"cuda:{gpu}": host if torch.cuda.get_device_properties(gpu).is_integrated else torch.cuda.mem_get_info(gpu)[0]
+        for gpu in range(torch.cuda.device_count())
+    }
+    return gpus or {"cpu": host}
 
 
 def device_map(skeleton: Any, free: Mapping[str, int], *, context: int, draft_bytes: int) -> dict[str, str]:

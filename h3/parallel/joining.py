@@ -60,6 +60,7 @@ def join(ulysses: int | None = None, *, device: DeviceName = None, silence: floa
 def alone(ulysses: int | None, device: DeviceName) -> Iterator[World]:
     world = World()
     world.device = check_place(RankPlace(0, 1, 0, 1), ulysses, device)
+    world.device_named = device is not None
     yield world
 
 
@@ -98,7 +99,7 @@ def take_place(
             data, _ = dist.new_subgroups(ulysses or place.ranks, timeout=PATIENCE, backend="nccl")
         everyone = Ranks(store, dist.group.WORLD, dist.group.WORLD, device)
         world = Ranks(store, control, data, device, everyone)
-        world.on_host = place.local_ranks
+        world.on_host, world.device_named = place.local_ranks, name is not None
         yield world
         dist.barrier()
     except BaseException as error:

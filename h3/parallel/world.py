@@ -33,6 +33,7 @@ class World:
     replicas = 1
     on_host = 1  # ranks on this host, of every replica
     device: torch.device | None = None  # None leaves the choice to the pipeline
+    device_named = True  # False if it was chosen for want of a name
 
     @property
     def everyone(self) -> "World":

@@ -26,4 +26,6 @@ def _largest_file(device: str | None, limits: MemorySettings) -> int:
     machine, gib = Machine.detect(device, idle=True), 2**30
     card = limits.max_gpu * gib if limits.max_gpu else machine.gpu_bytes or 0
     host = limits.max_host * gib if limits.max_host else machine.host_bytes or 0
+    if machine.unified:
+        return int(0.8 * min(card, host))
     return int(max(0.8 * card, (card + host) / 2))  # the rest is for activations, the other parts and the system

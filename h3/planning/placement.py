@@ -8,11 +8,8 @@ from typing import Literal
 from h3.core.geometry import FPS
 from h3.errors import InputError
 from h3.models.offload.split import Split
-from h3.planning.machine import Machine
+from h3.planning.machine import GIB, Machine, gpu_overhead
 from h3.planning.needs import Needs
-
-GIB = 1 << 30
-CONTEXT = 3 * GIB // 4  # GPU memory that CUDA itself takes, with the kernels of the libraries that we use
 
 Stage = Literal["encode", "denoise", "decode"]
 
@@ -107,7 +104,7 @@ def place(needs: Needs, machine: Machine) -> Placement:
     peaks = {
         stage: needs.blocks(kept[stage]) + (beside[stage] + vaes if together else working[stage]) for stage in working
     }
-    pinned, host = _pin(needs, machine, held, max(peaks.values()) if machine.cpu else 0)
+    pinned, host = _pin(needs, machine, held, max(peaks.values()) if machine.cpu or machine.unified else 0)
     return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget, host)
 
 
@@ -132,10 +129,13 @@ def room_beside(working: float, purpose: str, blocks: tuple[int, ...], needs: Ne
 
 
 def _budget(needs: Needs, machine: Machine) -> tuple[int | None, int]:
-    """The bytes that a rank may have on its device, and those of them that CUDA itself takes."""
+    """The bytes that a rank may have on its device, and those of them that CUDA and NCCL take."""
     limit = needs.settings.memory.max_gpu
     budget = min(filter(None, (machine.gpu_bytes, limit and limit * GIB)), default=None)
-    return None if budget is None else math.ceil(budget), 0 if machine.cpu else CONTEXT
+    if machine.unified:  # the GPU has what the process leaves, with the LoRAs of streamed blocks
+        process = _process(needs, machine) + needs.host() + needs.config.num_layers * needs.weights.lora
+        budget = max(1, min(budget or math.inf, _host_most(needs, machine) / (machine.on_host or 1) - process))
+    return None if budget is None else math.ceil(budget), 0 if machine.cpu else gpu_overhead(machine.gpus)
 
 
 def _process(needs: Needs, machine: Machine) -> int:
@@ -164,7 +164,7 @@ def _host_room(needs: Needs, machine: Machine, own: int, wanted: float) -> float
 def _pin(needs: Needs, machine: Machine, resident: int, tensors: int) -> tuple[int, int]:
     """How many blocks each rank pins, and the host bytes that all ranks then use.
 
-    `tensors` is the device's peak if the device is the CPU, and otherwise 0.
+    `tensors` is the device's peak if the device uses the host's memory, and otherwise 0.
     """
     limit, weights, ranks = needs.settings.memory.max_host, needs.weights, machine.on_host or machine.gpus
     away, most = weights.resting[resident:], _host_most(needs, machine)
@@ -173,7 +173,7 @@ def _pin(needs: Needs, machine: Machine, resident: int, tensors: int) -> tuple[i
     least = ranks * (own + tensors + _process(needs, machine))
     spare = (most if limit and limit * GIB == most else _PINNED_SHARE * most) - least
     sizes = [ranks * sum(away[len(away) - count :]) for count in range(len(away) + 1)]
-    pinned = max(count for count, size in enumerate(sizes) if not count or size <= spare)
+    pinned = max(count for count, size in enumerate(sizes) if not count or size <= min(spare, machine.pinnable))
     return pinned, least + sizes[pinned]
 
 

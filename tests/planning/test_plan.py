@@ -15,9 +15,9 @@ import h3
 from h3.checkpoint.model_configs import RELEASED, find_model
 from h3.config.presets import load_settings
 from h3.planning import timings
-from h3.planning.machine import Machine
+from h3.planning.machine import CONTEXT, Machine
 from h3.planning.needs import Weights
-from h3.planning.placement import CONTEXT, GIB, place
+from h3.planning.placement import GIB, place
 from h3.planning.planner import plan_job
 from tests.parallel.ranks import on_ranks
 from tests.support import loras
