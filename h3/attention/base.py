@@ -8,6 +8,17 @@ import torch
 from torch import Tensor
 
 from h3.errors import InputError
+from h3.kernels.attention.blocks import Kept, Rounded
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A way into 8-bit attention for a caller that rounds Q, K and V itself, as it makes them."""
+
+    attend: Callable[[Rounded, Kept | None], Tensor]
+    swizzled: bool  # see `quantise`
+    cells: tuple[int, int] = (0, 0)  # how many means of Q and of K `route` needs for each block
+    route: Callable[[Rounded], Kept | None] = lambda small: None
 
 
 class Attention(Protocol):
@@ -27,6 +38,9 @@ class Attention(Protocol):
     def mode(self, *, step: int, layer: int) -> Hashable:
         """Which path a call takes. Calls of one mode and shape launch the same kernels, so can share a CUDA graph."""
 
+    def rounding(self, *, step: int, layer: int) -> Rounding | None:
+        """The same call for operands that are in 8 bits already, if its kernels take them."""
+
 
 @dataclass(frozen=True)
 class Dense:
@@ -34,12 +48,16 @@ class Dense:
 
     name: str
     attend: Callable[[Tensor, Tensor, Tensor], Tensor]
+    rounded: Rounding | None = None
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         return self.attend(q, k, v)
 
     def mode(self, *, step: int, layer: int) -> None:
         return None
+
+    def rounding(self, *, step: int, layer: int) -> Rounding | None:
+        return self.rounded
 
 
 @dataclass(frozen=True)

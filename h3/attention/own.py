@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from torch import Tensor
 
-from h3.attention.base import AttentionTarget, Dense
+from h3.attention.base import AttentionTarget, Dense, Rounding
 from h3.errors import InputError
 from h3.kernels.attention import torch_attention
 from h3.kernels.attention.blocks import AttendKernel, Kept
@@ -19,6 +19,8 @@ class Kernels:
     attend: AttendKernel
     score: Callable[..., Tensor]
     select: Callable[..., Kept]
+    rounding: Rounding | None = None  # for dense attention; None in 16 bits, and in torch
+    score_means: Callable[..., Tensor] | None = None
 
     @property
     def name(self) -> str:
@@ -28,7 +30,7 @@ class Kernels:
         def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             return self.attend(*operands(q, k, v), bits=self.bits)
 
-        return Dense(self.name, attend)
+        return Dense(self.name, attend, self.rounding)
 
 
 def operands(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,7 +51,8 @@ def triton_kernels(target: AttentionTarget, bits: int, backend: str = "triton") 
         raise InputError(f"The {backend} attention back end needs Triton, which is not installed.")
     from h3.kernels.attention import portable, router
 
-    return Kernels("triton", bits, portable.attend, router.score, router.select)
+    rounding = Rounding(portable.attend_rounded, swizzled=False) if bits == 8 else None
+    return Kernels("triton", bits, portable.attend, router.score, router.select, rounding, router.score_means)
 
 
 def hopper_kernels(target: AttentionTarget, bits: int) -> Kernels:
@@ -60,7 +63,8 @@ def hopper_kernels(target: AttentionTarget, bits: int) -> Kernels:
         from h3.kernels.attention import hopper
     except ImportError as error:
         raise InputError(f"The hopper attention back end needs {error.name}, which is not installed.") from None
-    return replace(triton_kernels(target, bits, "hopper"), family="hopper", attend=hopper.attend)
+    rounding = Rounding(hopper.attend_rounded, swizzled=True) if bits == 8 else None
+    return replace(triton_kernels(target, bits, "hopper"), family="hopper", attend=hopper.attend, rounding=rounding)
 
 
 def best_kernels(target: AttentionTarget, bits: int) -> Kernels:

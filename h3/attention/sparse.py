@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from h3.attention.base import Dense
+from h3.attention.base import Dense, Rounding
 from h3.attention.own import Kernels, operands
 from h3.config.attention_settings import SparseSettings
 from h3.core.layout import Layout
-from h3.kernels.attention.blocks import KEY_BLOCK, Kept, count_blocks
+from h3.kernels.attention.blocks import KEY_BLOCK, Kept, Rounded, count_blocks
 
 
 def video_blocks(layout: Layout, size: int) -> Tensor:
@@ -37,6 +37,12 @@ def route(
     scores = kernels.score(
         q, k, query_block=settings.query_block, query_cells=settings.query_cells, key_cells=settings.key_cells
     )
+    return _keep(scores, query_mask, settings, kernels, forced)
+
+
+def _keep(
+    scores: Tensor, query_mask: Tensor, settings: SparseSettings, kernels: Kernels, forced: Tensor | None
+) -> Kept:
     heads, _, blocks = scores.shape
     extra = 0 if forced is None else len(forced)
     width = min(blocks, settings.budget(blocks) + extra)
@@ -96,6 +102,18 @@ class Sparse:
 
     def mode(self, *, step: int, layer: int) -> str:
         return "dense" if step < self.dense_steps or layer < self.settings.dense_layers else "sparse"
+
+    def rounding(self, *, step: int, layer: int) -> Rounding | None:
+        if self.mode(step=step, layer=layer) == "dense":
+            return self.dense.rounded
+        cells = self.settings.query_cells, self.settings.key_cells
+        return self.kernels.rounding and replace(self.kernels.rounding, cells=cells, route=self._route_rounded)
+
+    def _route_rounded(self, small: Rounded) -> Kept:
+        kernels, settings = self.kernels, self.settings
+        assert kernels.score_means
+        scores = kernels.score_means(small.q_means, small.k_means, small.rows, query_block=settings.query_block)
+        return _keep(scores, self.query_mask, settings, kernels, self.forced)
 
 
 def _on_a_side_stream(choose: Callable[[], Kept]) -> Kept:

@@ -110,6 +110,9 @@ class _Clocked:
     def mode(self, *, step: int, layer: int) -> Hashable:
         return self.inner.mode(step=step, layer=layer)
 
+    def rounding(self, *, step: int, layer: int) -> None:
+        """None, so that all of attention's work happens in the call that is timed."""
+
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 from torch.cuda import Event
 
@@ -34,6 +35,25 @@ class Kept:
     def wait(self) -> None:
         if self.ready is not None:
             self.ready.wait()
+
+
+class Rounded(NamedTuple):
+    """Q, K and V that are in 8 bits already, as h3/kernels/rounding makes them.
+
+    K, V, `k_scales` and `channels` are those of quantise.py, but need not be contiguous over heads and blocks: all that
+    belongs to one block of one head lies together in a packet, so the first five have the same strides in bytes.
+    """
+
+    q: Tensor  # int8 (heads, blocks, 64, dim)
+    q_scales: Tensor  # fp32 (heads, blocks, 64): NaN for a row that was not finite
+    k: Tensor
+    v: Tensor
+    k_scales: Tensor
+    channels: Tensor
+    q_means: Tensor  # contiguous (heads, cells x blocks, dim), as `router.pool` gives; empty for dense attention
+    k_means: Tensor
+    rows: int
+    dtype: torch.dtype  # of the output
 
 
 class AttendKernel(Protocol):

@@ -27,6 +27,16 @@ using Source = const char*;  // blocks that are already laid out as the tensor c
 using Source = TensorMap;
 #endif
 
+// The bytes from one head to the next, and from one block of 64 rows to the next.
+struct Steps {
+  i64 head;
+  int block;
+  template <class T>
+  INLINE const T* at(const T* first, int of_head, int of_block) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const char*>(first) + of_head * head + i64(of_block) * block);
+  }
+};
+
 struct Job {
   const char* q;  // bf16 (rows, heads, DIM), like `out`
   char* out;
@@ -34,6 +44,8 @@ struct Job {
   const short* indices;   // (heads, query blocks, width), ascending
   const float* k_scales;  // 8 bits: (heads, key blocks, 4)
   const float* channels;  // 8 bits: (heads, 3, DIM), K's mean, V's mean and V's scale
+  const float* q_scales;  // null, unless `q` is int8 (heads, key blocks, 64, DIM) already
+  Steps blocks, scales;   // 8 bits: of K, V and an int8 Q, and of their scales
   int rows, heads, width;
 };
 
@@ -70,9 +82,9 @@ INLINE void produce(Shared& shared, const Source& k, const Source& v, const Job&
     UNROLL for (int b = 0; b < TILE_BLOCKS; ++b) {
       if (b % CLUSTER != blockIdx.x % CLUSTER) continue;
 #if BITS == 8
-      const i64 block = i64(head) * ((job.rows + 63) / 64) + blocks[b];
-      copy_bytes(tile + b * BLOCK_BYTES, source + block * BLOCK_BYTES, BLOCK_BYTES, full);
-      if (with_scales) copy_bytes(offset_of(shared.k_scales[at.slot][b]), job.k_scales + 4 * block, 16, full);
+      copy_bytes(tile + b * BLOCK_BYTES, job.blocks.at(source, head, blocks[b]), BLOCK_BYTES, full);
+      if (with_scales)
+        copy_bytes(offset_of(shared.k_scales[at.slot][b]), job.scales.at(job.k_scales, head, blocks[b]), 16, full);
 #else
       UNROLL for (int panel = 0; panel < 2; ++panel)
         copy_box<CLUSTER>(tile + (panel * TILE_BLOCKS + b) * 8192, source, head * DIM + panel * 64, blocks[b] * 64, full);
@@ -125,7 +137,15 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
   const auto place = [&](int row) { return (i64(min(first_row + 8 * row, job.rows - 1)) * job.heads + head) * DIM * 2; };
   Rows rows;
   rows.quad_lane = lane % 4;
-  UNROLL for (int row = 0; row < 2; ++row) rows.load_query(row, job.q + place(row));
+  if (BITS == 8 && job.q_scales) {
+    UNROLL for (int row = 0; row < 2; ++row) {
+      const int at = min(first_row + 8 * row, job.rows - 1);
+      const float scale = __ldg(job.scales.at(job.q_scales, head, at / 64) + at % 64);
+      rows.load_rounded_query(row, job.blocks.at(job.q, head, at / 64) + at % 64 * DIM, scale);
+    }
+  } else {
+    UNROLL for (int row = 0; row < 2; ++row) rows.load_query(row, job.q + place(row));
+  }
   const int ragged = (keys.count - 1) % TILE_BLOCKS * 64 + min(64, job.rows - 64 * keys.block(keys.count - 1));
 
   Cursor cursor;

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from h3.kernels.attention import nvrtc
-from h3.kernels.attention.blocks import KEY_BLOCK, Kept, count_blocks
-from h3.kernels.attention.quantise import quantise
+from h3.kernels.attention.blocks import KEY_BLOCK, Kept, Rounded, count_blocks
+from h3.kernels.attention.quantise import Quantised, quantise
 
 HEAD_DIM = 128
 
@@ -51,9 +51,14 @@ VARIANTS = {
 }
 
 
+class _Steps(ctypes.Structure):
+    _fields_ = (("head", ctypes.c_int64), ("block", ctypes.c_int))
+
+
 class _Job(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("q", "out", "counts", "indices", "k_scales", "channels")),
+        *((name, ctypes.c_void_p) for name in ("q", "out", "counts", "indices", "k_scales", "channels", "q_scales")),
+        *((name, _Steps) for name in ("blocks", "scales")),
         *((name, ctypes.c_int) for name in ("rows", "heads", "width")),
     )
 
@@ -66,20 +71,34 @@ def _kernel(variant: Variant, device: torch.device) -> nvrtc.Kernel:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
     """An `AttendKernel` for bf16 with a head size of 128."""
-    rows, heads, _ = q.shape
-    variant = VARIANTS[bits, kept.query_block if kept else None]
-    out = torch.empty_like(q)
-    job = _Job(q=q.data_ptr(), out=out.data_ptr(), rows=rows, heads=heads)
-    sources: list[object]
+    job, out = _Job(q=q.data_ptr()), torch.empty_like(q)
     if bits == 8:
         small = quantise(k, v, swizzled=True)
-        job.k_scales, job.channels = small.k_scales.data_ptr(), small.channels.data_ptr()
-        sources = [ctypes.c_void_p(x.data_ptr()) for x in (small.k, small.v)]
-    else:
-        sources = [nvrtc.tensor_map(x.flatten(1), (KEY_BLOCK, 64)) for x in (k, v)]
+        return _launch(job, _eight_bit_sources(job, small), out, kept, bits)
+    return _launch(job, [nvrtc.tensor_map(x.flatten(1), (KEY_BLOCK, 64)) for x in (k, v)], out, kept, bits)
+
+
+def attend_rounded(small: Rounded, kept: Kept | None = None) -> Tensor:
+    """`attend` in 8 bits, for operands that are rounded and swizzled already."""
+    job = _Job(q=small.q.data_ptr(), q_scales=small.q_scales.data_ptr())
+    out = small.q.new_empty(small.rows, len(small.q), HEAD_DIM, dtype=small.dtype)
+    return _launch(job, _eight_bit_sources(job, small), out, kept, 8)
+
+
+def _eight_bit_sources(job: _Job, small: Quantised | Rounded) -> list[object]:
+    """Tell `job` of the scales and the strides, and return the pointers to K and V."""
+    job.k_scales, job.channels = small.k_scales.data_ptr(), small.channels.data_ptr()
+    job.blocks, job.scales = (_Steps(*(n * x.itemsize for n in x.stride()[:2])) for x in (small.k, small.k_scales))
+    return [ctypes.c_void_p(x.data_ptr()) for x in (small.k, small.v)]
+
+
+def _launch(job: _Job, sources: list[object], out: Tensor, kept: Kept | None, bits: int) -> Tensor:
+    rows, heads, _ = out.shape
+    variant = VARIANTS[bits, kept.query_block if kept else None]
+    job.out, job.rows, job.heads = out.data_ptr(), rows, heads
     if kept:
         kept.wait()
         job.counts, job.indices, job.width = kept.counts.data_ptr(), kept.indices.data_ptr(), kept.indices.shape[2]
     clusters = count_blocks(rows, 64 * variant.consumers * variant.cluster)
-    _kernel(variant, q.device).launch((clusters * variant.cluster, heads + 1 if kept else heads), [*sources, job])
+    _kernel(variant, out.device).launch((clusters * variant.cluster, heads + 1 if kept else heads), [*sources, job])
     return out

@@ -57,6 +57,12 @@ struct Rows {
 #endif
   }
 
+  // `from` is the row's 128 int8 values.
+  INLINE void load_rounded_query(int row, const char* from, float step) {
+    UNROLL for (int i = 0; i < 8; ++i) q[2 * i + row] = __ldg(reinterpret_cast<const int*>(from) + 4 * i + quad_lane);
+    q_scale[row] = step * LOG2_SCALE;
+  }
+
   // A bf16 tile is two panels of 64 channels, each (keys, 128 bytes). An 8-bit tile of K is one such panel.
   INLINE void start_scores(u32 tile_16) {
     mma_begin();

@@ -5,21 +5,33 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from h3.kernels.attention.blocks import Kept, count_blocks, log2_scale
+from h3.kernels.attention.blocks import Kept, Rounded, count_blocks, log2_scale
 from h3.kernels.attention.quantise import quantise, row_offsets, to_int8
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, kept: Kept | None = None, *, bits: int = 16) -> Tensor:
     """An `AttendKernel` for a head size of 32, 64 or 128."""
-    rows, heads, dim = q.shape
-    out = torch.empty_like(q)
-    k, v, k_scales, channels = quantise(k, v) if bits == 8 else (k, v, None, None)
+    return _launch(q, None, *(quantise(k, v) if bits == 8 else (k, v, None, None)), torch.empty_like(q), kept)
+
+
+def attend_rounded(small: Rounded, kept: Kept | None = None) -> Tensor:
+    """`attend` in 8 bits, for operands that are rounded already."""
+    out = small.q.new_empty(small.rows, len(small.q), small.q.shape[3], dtype=small.dtype)
+    return _launch(small.q, small.q_scales, small.k, small.v, small.k_scales, small.channels, out, kept)
+
+
+def _launch(
+    q: Tensor, q_scales: Tensor | None, k: Tensor, v: Tensor, k_scales: Tensor | None, channels: Tensor | None,
+    out: Tensor, kept: Kept | None,
+) -> Tensor:  # fmt: skip
+    rows, heads, dim = out.shape
+    steps = (0, 0, 0, 0) if k_scales is None else (*k.stride()[:2], *k_scales.stride()[:2])
     query_block, counts, indices = (kept.query_block, kept.counts, kept.indices) if kept else (128, None, None)
     width = 0 if indices is None else indices.shape[2]
     if kept:
         kept.wait()
     _attend[count_blocks(rows, query_block), heads](
-        q, k, v, out, counts, indices, k_scales, channels, rows, width, log2_scale(dim),
+        q, k, v, out, counts, indices, q_scales, k_scales, channels, *steps, rows, width, log2_scale(dim),
         DIM=dim, QUERY_BLOCK=query_block, num_warps=query_block // 16, num_stages=3,
     )  # fmt: skip
     return out
@@ -43,6 +55,8 @@ def _add_block(
     k: tl.tensor,
     v: tl.tensor,
     k_scales: tl.tensor,
+    block_step: tl.tensor,
+    scale_step: tl.tensor,
     block: tl.tensor,
     rows: tl.tensor,
     top: tl.tensor,
@@ -54,12 +68,12 @@ def _add_block(
     head, key, channel = tl.program_id(1), tl.arange(0, 64), tl.arange(0, DIM)
     real = block * 64 + key < rows
     if k_scales is not None:
-        at = head.to(tl.int64) * tl.cdiv(rows, 64) + block
-        keys = tl.load(k + at * 64 * DIM + key[None, :] * DIM + channel[:, None])
-        values = tl.load(v + at * 64 * DIM + key[:, None] + channel[None, :] * 64)
+        at = tl.cast(block, tl.int64)
+        keys = tl.load(k + at * block_step + key[None, :] * DIM + channel[:, None])
+        values = tl.load(v + at * block_step + key[:, None] + channel[None, :] * 64)
         steps = tl.zeros((64,), tl.float32)
         for group in tl.static_range(4):
-            steps = tl.where(key // 4 % 4 == group, tl.load(k_scales + at * 4 + group), steps)
+            steps = tl.where(key // 4 % 4 == group, tl.load(k_scales + at * scale_step + group), steps)
         scores = tl.dot(queries, keys).to(tl.float32) * steps[None, :]
     else:
         at = row_offsets(block * 64 + key, head, tl.num_programs(1), DIM)
@@ -85,8 +99,13 @@ def _attend(
     out: tl.tensor,
     counts: tl.tensor,
     indices: tl.tensor,
+    q_scales: tl.tensor,
     k_scales: tl.tensor,
     channels: tl.tensor,
+    head_step: tl.tensor,
+    block_step: tl.tensor,
+    head_scale_step: tl.tensor,
+    scale_step: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
     scale: tl.tensor,
@@ -95,10 +114,19 @@ def _attend(
 ) -> None:
     head, row = tl.program_id(1), tl.program_id(0) * QUERY_BLOCK + tl.arange(0, QUERY_BLOCK)
     at = row_offsets(row, head, tl.num_programs(1), DIM)
-    queries = tl.load(q + at, row[:, None] < rows, 0.0)
     scale = tl.zeros((QUERY_BLOCK,), tl.float32) + scale
     if k_scales is not None:
-        queries = queries.to(tl.float32)
+        first, first_scale = head.to(tl.int64) * head_step, head.to(tl.int64) * head_scale_step
+        k, v, k_scales = k + first, v + first, k_scales + first_scale
+    if q_scales is not None:
+        own = (row // 64).to(tl.int64)
+        q += (first + own * block_step + row % 64 * DIM)[:, None] + tl.arange(0, DIM)[None, :]
+        queries = tl.load(q, row[:, None] < rows, 0)
+        scale *= tl.load(q_scales + first_scale + own * scale_step + row % 64, row < rows, 1.0)
+    elif k_scales is None:
+        queries = tl.load(q + at, row[:, None] < rows, 0.0)
+    else:
+        queries = tl.load(q + at, row[:, None] < rows, 0.0).to(tl.float32)
         step = tl.maximum(tl.max(tl.abs(queries), 1), 1e-12) / 127
         scale *= step + tl.sum(queries * 0.0, 1)  # NaN if the row is not finite, which integers would hide
         queries = to_int8(queries / step[:, None])
@@ -113,9 +141,13 @@ def _attend(
     result = tl.zeros((QUERY_BLOCK, DIM), tl.float32)
     for position in range(count - 1):
         block = position if counts is None else _listed(indices, position, sparse)
-        top, total, result = _add_block(queries, scale, k, v, k_scales, block, rows, top, total, result, DIM, False)
+        top, total, result = _add_block(
+            queries, scale, k, v, k_scales, block_step, scale_step, block, rows, top, total, result, DIM, False
+        )
     last = count - 1 if counts is None else _listed(indices, count - 1, sparse)  # only this one can be part full
-    top, total, result = _add_block(queries, scale, k, v, k_scales, last, rows, top, total, result, DIM, True)
+    top, total, result = _add_block(
+        queries, scale, k, v, k_scales, block_step, scale_step, last, rows, top, total, result, DIM, True
+    )
 
     result /= total[:, None]
     if k_scales is not None:

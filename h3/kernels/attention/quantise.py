@@ -76,6 +76,37 @@ def to_int8(x: tl.tensor) -> tl.tensor:
     return (x + 12582912.0).to(tl.int32, bitcast=True).to(tl.int8)
 
 
+@triton.jit
+def to_three_bits(x: tl.tensor) -> tl.tensor:
+    """Float32 rounded to FP8's precision. By hand: Triton 3.6's assembler miscompiles a cast to FP8 and back."""
+    return (x.to(tl.int32, bitcast=True) + 2**19 & -(2**20)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def key_offsets(key: tl.tensor, DIM: tl.constexpr, SWIZZLED: tl.constexpr) -> tl.tensor:
+    """(len(key), DIM) offsets into a block of 8-bit keys."""
+    channel = tl.arange(0, DIM)[None, :]
+    to = key[:, None] * DIM + channel
+    if SWIZZLED:
+        # Keys are reordered so that the scores which one thread of hopper.cu holds belong to four neighbouring keys.
+        # Each key's 16-byte pieces are then permuted, so that reads fall in different banks of shared memory.
+        place = (key // 16 * 16 + key // 2 % 2 * 8 + key // 4 % 4 * 2 + key % 2)[:, None]
+        to = place * DIM + (channel // 16 ^ place % 8) * 16 + channel % 16
+        to = tl.max_contiguous(tl.multiple_of(to, (1, 16)), (1, 16))
+    return to
+
+
+@triton.jit
+def value_offsets(DIM: tl.constexpr, SWIZZLED: tl.constexpr) -> tl.tensor:
+    """(64, DIM) offsets into a block of 8-bit values."""
+    key, channel = tl.arange(0, 64)[:, None], tl.arange(0, DIM)[None, :]
+    to = channel * 64 + key
+    if SWIZZLED:
+        to = channel * 64 + (key // 16 ^ channel // 2 % 4) * 16 + key % 16
+        to = tl.max_contiguous(tl.multiple_of(to, (16, 1)), (16, 1))
+    return to
+
+
 @triton.jit(do_not_specialize=["rows"])
 def _measure(
     k: tl.tensor,
@@ -143,14 +174,7 @@ def _round_keys(
     scale = tl.maximum(tl.max(tl.abs(keys)), 1e-12) / 127
     tl.store(scales + block * 4 + group, scale + tl.sum(keys * 0.0))  # NaN if a key is: int8 would hide it
 
-    to = key[:, None] * DIM + channel
-    if SWIZZLED:
-        # Keys are reordered so that the scores which one thread of hopper.cu holds belong to four neighbouring keys.
-        # Each key's 16-byte pieces are then permuted, so that reads fall in different banks of shared memory.
-        place = (key // 16 * 16 + key // 2 % 2 * 8 + group * 2 + key % 2)[:, None]
-        to = place * DIM + (channel // 16 ^ place % 8) * 16 + channel % 16
-        to = tl.max_contiguous(tl.multiple_of(to, (1, 16)), (1, 16))
-    tl.store(out + block * 64 * DIM + to, to_int8(keys * (1 / scale)))
+    tl.store(out + block * 64 * DIM + key_offsets(key, DIM, SWIZZLED), to_int8(keys * (1 / scale)))
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -163,22 +187,15 @@ def _round_values(
     DIM: tl.constexpr,
     SWIZZLED: tl.constexpr,
 ) -> None:
-    head, key, channel = tl.program_id(0), tl.arange(0, 64)[:, None], tl.arange(0, DIM)[None, :]
+    head, channel = tl.program_id(0), tl.arange(0, DIM)[None, :]
     block = head.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
     row = tl.program_id(1) * 64 + tl.arange(0, 64)
     at, real = row_offsets(row, head, tl.num_programs(0), DIM), row[:, None] < rows
     channels += head * 3 * DIM + channel
     values = tl.where(real, tl.load(v + at, real).to(tl.float32) - tl.load(channels + DIM), 0.0)
-    # Rounded to FP8's three bits by hand: Triton 3.6's assembler miscompiles a cast to FP8 and back.
-    bits = (values * (1 / tl.load(channels + 2 * DIM))).to(tl.int32, bitcast=True)
-    rounded = (bits + 2**19 & -(2**20)).to(tl.float32, bitcast=True)
+    rounded = to_three_bits(values * (1 / tl.load(channels + 2 * DIM)))
     tl.store(sums + block * DIM + tl.arange(0, DIM), tl.sum(rounded, 0))
-
-    to = channel * 64 + key
-    if SWIZZLED:
-        to = channel * 64 + (key // 16 ^ channel // 2 % 4) * 16 + key % 16
-        to = tl.max_contiguous(tl.multiple_of(to, (16, 1)), (16, 1))
-    tl.store(out + block * 64 * DIM + to, rounded.to(tl.float8e4nv))
+    tl.store(out + block * 64 * DIM + value_offsets(DIM, SWIZZLED), rounded.to(tl.float8e4nv))
 
 
 @triton.jit(do_not_specialize=["rows"])

@@ -23,11 +23,17 @@ def pool(x: Tensor, cells: int) -> Tensor:
 
 def score(q: Tensor, k: Tensor, *, query_block: int, query_cells: int, key_cells: int) -> Tensor:
     """fp32 (heads, query blocks, key blocks): log2 of the sum, over pairs of cells, of exp(their logit)."""
-    rows, heads, dim = q.shape
-    scores = q.new_empty(heads, count_blocks(rows, query_block), count_blocks(rows), dtype=torch.float32)
+    return score_means(pool(q, query_cells), pool(k, key_cells), len(q), query_block=query_block)
+
+
+def score_means(q_means: Tensor, k_means: Tensor, rows: int, *, query_block: int) -> Tensor:
+    """`score`, from what `pool` gives."""
+    heads, _, dim = q_means.shape
+    query_cells, key_cells = (means.shape[1] // count_blocks(rows) for means in (q_means, k_means))
+    scores = q_means.new_empty(heads, count_blocks(rows, query_block), count_blocks(rows), dtype=torch.float32)
     across = min(64, 128 // key_cells)
     _score[count_blocks(scores.shape[2], across), count_blocks(scores.shape[1], 64), heads](
-        pool(q, query_cells), pool(k, key_cells), scores, rows, log2_scale(dim),
+        q_means, k_means, scores, rows, log2_scale(dim),
         DIM=dim, QUERY_BLOCK=query_block, QUERY_CELLS=query_cells, KEY_CELLS=key_cells, ACROSS=across, num_stages=2,
     )  # fmt: skip
     return scores
