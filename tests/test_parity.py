@@ -9,7 +9,7 @@ from diffusers import ModularPipeline
 from diffusers.modular_pipelines.minimax_h3 import references as theirs
 
 import h3
-from h3.models.encoders import text
+from h3.models.encoders import qwen_config, text
 from tests.support.checkpoints import ODD, write_checkpoint
 from tests.support.samples import frames, picture, stereo
 
@@ -120,6 +120,7 @@ def test_one_word_breaks_parity(usual):
 
 @pytest.mark.parametrize("layers", [49, 51])
 def test_the_wrong_encoder_layer_breaks_parity(usual, monkeypatch, layers):
-    monkeypatch.setattr(text, "LAYERS", layers)
+    for module in (text, qwen_config):
+        monkeypatch.setattr(module, "LAYERS", layers)
     levels, _ = usual.distance(usual.ours(), {})
     assert levels > 1

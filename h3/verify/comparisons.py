@@ -71,7 +71,7 @@ def verify_models(models: Models, settings: Settings, dit: Part) -> Iterator[Che
 
 
 def _text_encoder(models: Models, clip: TrialClip) -> CheckResult:
-    results = [library_text(models, clip.tokens.model_inputs, dtype) for dtype in _precisions(models)]
+    results = [library_text(models, clip.tokens.ids, dtype) for dtype in _precisions(models)]
     ours, theirs = (relative_error(rows, results[0]) for rows in (clip.work.text.cpu(), results[-1]))
     return CheckResult.of_errors("The text encoder against transformers", ours, theirs)
 

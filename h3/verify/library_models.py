@@ -19,7 +19,7 @@ from h3.checkpoint.model_configs import Part
 from h3.checkpoint.modules import empty, fill, hollow
 from h3.checkpoint.naming import TIME_TABLE
 from h3.checkpoint.tensors import Tensors, upload
-from h3.models.encoders.text import LAYERS
+from h3.models.encoders.qwen_config import LAYERS
 from h3.models.encoders.video_vae import PIXEL_MEAN, PIXEL_STD
 from h3.stages.residency import Models
 
@@ -39,7 +39,7 @@ def library_velocities(models: Models, part: Part, work: Workload, step: int, dt
         return their_forward(model, work)(step)
 
 
-def library_text(models: Models, inputs: dict[str, Tensor], dtype: torch.dtype) -> Tensor:
+def library_text(models: Models, ids: Tensor, dtype: torch.dtype) -> Tensor:
     """(rows, text_dim): what the last layer that H3 reads gives for a prompt with no pictures."""
     config = Qwen3VLConfig.from_dict(copy.deepcopy(models.configs.part("text_encoder")))
     config.text_config.num_hidden_layers = LAYERS
@@ -47,7 +47,7 @@ def library_text(models: Models, inputs: dict[str, Tensor], dtype: torch.dtype) 
     model.language_model.norm = nn.Identity()  # ComfyUI's files lack it
     model.language_model.layers[-1].register_forward_hook(lambda _, __, output: outputs.append(output))
     with _streamed(model, models.tensors["text_encoder"], "model.", models.device, dtype, skip=("visual.",)):
-        model(**{name: value.to(models.device) for name, value in inputs.items()}, use_cache=False)
+        model(input_ids=ids[None].to(models.device), use_cache=False)
     return outputs[0][0].cpu()
 
 

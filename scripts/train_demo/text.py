@@ -26,7 +26,7 @@ from transformers import (
 from h3.bench.toy.scene import COLOURS, DIRECTIONS, PITCHES, SHAPES
 from h3.core.geometry import Size
 from h3.core.layout import Kind
-from h3.models.encoders.text import LAYERS
+from h3.models.encoders.qwen_config import LAYERS
 from h3.models.encoders.tokens import Tokeniser
 from scripts.train_demo.examples import Example, Roles, blank_items, draw_example, draw_scene
 from scripts.train_demo.loop import fit
@@ -68,8 +68,7 @@ class Reader:
     def _open(self, roles: Roles, canvas: Size) -> tuple[Tensor, Tensor, Tensor]:
         """The ids and kinds of what comes before the prompt. The positions also hold the prompt's first."""
         tokens = self._tokeniser(".", blank_items(roles, canvas))
-        positions, _ = self._model.get_rope_index(**tokens.model_inputs)
-        return tokens.model_inputs["input_ids"][0, :-1], positions[:, 0].T, tokens.kinds[:-1]
+        return tokens.ids[:-1], tokens.positions, tokens.kinds[:-1]
 
 
 def train(plan: Plan) -> Qwen3VLForConditionalGeneration:

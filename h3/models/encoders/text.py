@@ -1,69 +1,94 @@
-"""The text encoder: the first 50 layers of Qwen3-VL, streamed.
+"""The text encoder: the first 50 layers of Qwen3-VL.
 
-Its 48 GiB and the DiT do not fit one card, so each layer is on the device only while it runs.
+They take 45 GiB. Those that the plan has room for stay on the device, and the rest pass through it a matrix at a time.
 """
 
-import copy
-import re
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from transformers import Qwen3VLConfig, Qwen3VLModel
-from transformers.initialization import no_init_weights
+from torch import Tensor
+from torch.nn.functional import linear, rms_norm, silu
 
-from h3.checkpoint.modules import empty, fill, hollow, shapes_of
-from h3.checkpoint.tensors import Tensors, Wanted
-from h3.errors import CheckpointError
+from h3.checkpoint.packed import Packed, Weight
+from h3.checkpoint.read_ahead import ReadAhead
+from h3.checkpoint.tensors import Tensors, Wanted, hold, unpacked, upload
 from h3.events import Advance
+from h3.models.encoders.qwen_attention import RotaryAttention, frequencies
+from h3.models.encoders.qwen_config import EMBEDDING, LAYERS, LanguageConfig, TowerConfig, wanted_of_text_encoder
 from h3.models.encoders.tokens import Tokens
-
-LAYERS = 50  # H3 is conditioned on this layer's output, before any final norm
+from h3.models.encoders.vision_tower import VisionTower
 
 
 class TextEncoder:
     def __init__(self, config: dict[str, Any], device: torch.device, dtype: torch.dtype) -> None:
-        settings = Qwen3VLConfig.from_dict(copy.deepcopy(config))
-        if (found := settings.text_config.num_hidden_layers) < LAYERS:
-            raise CheckpointError(f"H3 reads layer {LAYERS} of its text encoder, and this one has {found} layers.")
-        settings.text_config.num_hidden_layers = LAYERS
-        with no_init_weights():  # initialising weights that hold no data yet would still take half a second
-            self._model = hollow(lambda: Qwen3VLModel(settings))
-        self._model.language_model.norm = nn.Identity()
-        self._model.language_model.rotary_emb.to(device)
-        self._device, self._dtype = device, dtype
+        self._config, self._tower = LanguageConfig.of(config), TowerConfig.of(config)
+        self.wanted: Wanted = wanted_of_text_encoder(config)
+        self._device, self._dtype, self._read_ahead = device, dtype, ReadAhead(device)
+        self._room = 0  # how many of the first layers may stay
+        self._kept: list[list[Weight]] = []  # the matrices of those that have
 
-    @property
-    def wanted(self) -> Wanted:
-        return Wanted(shapes_of(self._model, "model."), _unused)
+    def keep(self, layers: int) -> None:
+        """Let this many layers stay on the device once they have been read, and free any others."""
+        self._room = layers
+        del self._kept[layers:]
 
     def encode(self, tokens: Tokens, tensors: Tensors, advance: Advance) -> Tensor:
         """(text rows, text_dim) on the CPU. Calls `advance(1)` for each layer."""
-        model, inputs = self._model, {name: x.to(self._device) for name, x in tokens.model_inputs.items()}
+        config, seen = self._config, tokens.seen.nonzero()[:, 0].to(self._device)
+        x, deep = self._embed(tokens.ids, tensors), []
+        if tokens.sights:
+            x[seen], *deep = self._see(tokens, tensors)
+        attend = RotaryAttention(self._angles(tokens.positions), causal=True)
+        gains = self._gains(tensors)
+        absent = [name for layer in range(len(self._kept), LAYERS) for name in config.matrices(layer)]
+        with closing(self._read_ahead(tensors, absent)) as arrivals:
+            for layer in range(LAYERS):
+                if layer == len(self._kept) < self._room:
+                    self._kept.append([hold([next(arrivals)], self._device, self._dtype) for _ in config.matrices(0)])
+                self._layer(x, iter(self._kept[layer]) if layer < len(self._kept) else arrivals, gains[layer], attend)
+                if deep:
+                    x[seen] += deep.pop(0)
+                advance(1)
+            return x.cpu()
 
-        def enter(prefix: str, module: nn.Module, _: object = None) -> None:
-            fill(module, tensors, prefix, self._device, self._dtype)
+    def _layer(self, x: Tensor, matrices: Iterator[Weight], gains: tuple[Tensor, ...], attend: RotaryAttention) -> None:
+        """Changes `x` in place."""
 
-        def leave(module: nn.Module, *_: object) -> None:
-            empty(module)
-            advance(1)
+        def project(rows: Tensor) -> Tensor:
+            return linear(rows, unpacked(next(matrices), self._dtype))
 
-        with ExitStack() as stack:
-            stack.callback(empty, model)
-            enter("model.language_model.embed_tokens.", model.language_model.embed_tokens)
-            if (tokens.model_inputs["mm_token_type_ids"] > 0).any():
-                enter("model.visual.", model.visual)
-            for n, layer in enumerate(model.language_model.layers):
-                stack.enter_context(
-                    layer.register_forward_pre_hook(partial(enter, f"model.language_model.layers.{n}."))
-                )
-                stack.enter_context(layer.register_forward_hook(leave))
-            model.rope_deltas = None  # transformers would carry one prompt's positions over to the next
-            return model(**inputs, use_cache=False).last_hidden_state[0].cpu()
+        def norm(rows: Tensor, gain: Tensor) -> Tensor:
+            return rms_norm(rows, gain.shape, gain, self._config.rms_norm_eps)
 
+        normed = norm(x, gains[0])
+        q, k, v = (project(normed).view(1, len(x), -1, self._config.head_dim) for _ in range(3))
+        x += project(attend(norm(q, gains[1]), norm(k, gains[2]), v)[0])
+        del q, k, v
+        normed = norm(x, gains[3])
+        x += project(silu(project(normed), inplace=True).mul_(project(normed)))
 
-def _unused(name: str) -> bool:
-    layer = re.match(r"model\.language_model\.layers\.(\d+)\.", name)
-    return int(layer[1]) >= LAYERS if layer else name in ("lm_head.weight", "model.language_model.norm.weight")
+    def _embed(self, ids: Tensor, tensors: Tensors) -> Tensor:
+        table = tensors.read(EMBEDDING)
+        if isinstance(table, Packed):
+            table = upload(table, self._device, self._dtype)
+        return table[ids].to(self._device, self._dtype)
+
+    def _see(self, tokens: Tokens, tensors: Tensors) -> list[Tensor]:
+        tower = VisionTower(self._tower, tensors, self._device, self._dtype)
+        return [torch.cat(rows) for rows in zip(*map(tower, tokens.sights), strict=True)]
+
+    def _gains(self, tensors: Tensors) -> list[tuple[Tensor, ...]]:
+        """Each layer's four. They go to the device as one tensor, since 200 copies would outlast a short prompt."""
+        layers = [[tensors.read(name) for name in self._config.gains(layer)] for layer in range(LAYERS)]
+        gains = torch.stack([torch.cat([unpacked(gain, self._dtype) for gain in layer]) for layer in layers])
+        return [row.split([size for (size,) in self._config.gains(0).values()]) for row in gains.to(self._device)]
+
+    def _angles(self, positions: Tensor) -> Tensor:
+        """The frequencies take time, height and width in turn. Past the shares of the last two, time has them all."""
+        config = self._config
+        axes = torch.zeros(config.head_dim // 2, dtype=torch.int64)
+        for axis in (1, 2):
+            axes[axis : 3 * config.mrope_section[axis] : 3] = axis
+        return (positions[:, axes] * frequencies(len(axes), config.rope_theta)).to(self._device)

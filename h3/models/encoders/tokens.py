@@ -4,34 +4,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
-from transformers import Qwen3VLProcessor
 
 from h3.core.geometry import FPS
 from h3.core.layout import Kind
 from h3.errors import CheckpointError, one_line
 from h3.inputs import Item
+from h3.models.encoders.patches import PatchRule, Sight
+from h3.models.encoders.vocabulary import read_tokenizer
 
 _SAMPLED_FPS = 2  # frames a second that the text encoder sees of a video
 
 
 @dataclass(frozen=True, eq=False)
 class Tokens:
+    ids: Tensor  # int64 (text rows,)
     kinds: Tensor  # int64 (text rows,), values of Kind
-    model_inputs: dict[str, Tensor]  # Qwen3VLModel's keyword arguments
+    positions: Tensor  # int64 (text rows, 3): time, height and width. A word has the same in all three
+    seen: Tensor  # bool (text rows,): the rows that the sights' tokens fill, in order
+    sights: tuple[Sight, ...]
 
 
 class Tokeniser:
     def __init__(self, folder: Path) -> None:
         try:
-            self._processor = Qwen3VLProcessor.from_pretrained(folder, local_files_only=True)
-        except Exception as error:  # transformers passes on whatever its parsers raise
+            self._tokenizer = read_tokenizer(folder)
+            self._pictures, self._videos = PatchRule.read(folder, "image"), PatchRule.read(folder, "video")
+        except Exception as error:  # tokenizers raises plain Exceptions
             raise CheckpointError(f"{folder} is not a usable processor folder: {one_line(error)}") from None
-        if not self.encode("a"):
-            raise CheckpointError(f"The tokenizer in {folder} has no vocabulary. It needs its tokenizer.json.")
         for marker in ("<d>", "</d>"):
             if len(self.encode(marker)) != 1:
                 raise CheckpointError(
@@ -40,41 +41,41 @@ class Tokeniser:
                 )
 
     def encode(self, text: str) -> list[int]:
-        return self._processor.tokenizer(text, add_special_tokens=False)["input_ids"]
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     def __call__(self, prompt: str, items: Sequence[Item]) -> Tokens:
-        pictures, videos = self._processor.image_processor, self._processor.video_processor
-        pieces: list[tuple[str, Kind]] = []  # tokenised one by one, so that no token spans two
-        features: dict[str, list[Tensor]] = {}
+        # Each piece is tokenised alone, so that no token spans two. One with a grid stands for that many seen tokens.
+        pieces: list[tuple[str, Kind, tuple[int, int] | None]] = []
+        sights = []
 
-        def see(seen: dict[str, Tensor], names: tuple[str, str], pad: str) -> tuple[int, str]:
-            """Store a processor's pixels and grid. Returns the number of frame groups, and one group's placeholder."""
-            for name in names:
-                features.setdefault(name, []).append(seen[name])
-            groups, height, width = seen[names[1]][0].tolist()
-            return groups, f"<|vision_start|>{pad * (height * width // pictures.merge_size**2)}<|vision_end|>"
+        def show(sight: Sight, pad: str, kind: Kind) -> None:
+            pieces.extend(
+                [("<|vision_start|>", kind, None), (pad, kind, sight.token_grid), ("<|vision_end|>", kind, None)]
+            )
 
         for item in items:
-            pieces += [(f"{label}: ", Kind.TEXT) for label in item.labels]
+            pieces += [(f"{label}: ", Kind.TEXT, None) for label in item.labels]
             if item.frames is None:
                 continue
             if item.role != "video":
-                seen = pictures(images=[Image.fromarray(item.frames[0])], return_tensors="pt")
-                pieces.append((see(seen, ("pixel_values", "image_grid_thw"), "<|image_pad|>")[1], Kind.TEXT_PICTURE))
+                sights.append(self._pictures.see(item.frames[:1]))
+                show(sights[-1], "<|image_pad|>", Kind.TEXT_PICTURE)
                 continue
-            sampled, span = np.array(item.frames[:: FPS // _SAMPLED_FPS]), videos.temporal_patch_size
-            # H3 was released with no cap on a frame's pixels. Say so, because transformers plans to change its default.
-            seen = videos(videos=[sampled], do_sample_frames=False, cap_pixels_per_frame=False, return_tensors="pt")
-            groups, stand_in = see(seen, ("pixel_values_videos", "video_grid_thw"), "<|video_pad|>")
-            for first in range(0, groups * span, span):
+            sampled, span = item.frames[:: FPS // _SAMPLED_FPS], self._videos.span
+            sights.append(self._videos.see(sampled))
+            for first in range(0, len(sampled), span):
                 middle = (first + min(first + span, len(sampled)) - 1) / 2 / _SAMPLED_FPS
-                pieces += [(f"<{middle:.1f} seconds>", Kind.TEXT), (stand_in, Kind.TEXT_VIDEO)]
-        pieces.append((prompt, Kind.TEXT))
+                pieces.append((f"<{middle:.1f} seconds>", Kind.TEXT, None))
+                show(sights[-1], "<|video_pad|>", Kind.TEXT_VIDEO)
+        pieces.append((prompt, Kind.TEXT, None))
 
-        ids, kinds = zip(*((token, kind) for text, kind in pieces for token in self.encode(text)), strict=True)
-        model_inputs = {
-            "input_ids": torch.tensor([ids]),
-            "mm_token_type_ids": torch.tensor(self._processor.create_mm_token_type_ids([list(ids)])),
-            **{name: torch.cat(parts) for name, parts in features.items()},
-        }
-        return Tokens(torch.tensor(kinds), model_inputs)
+        ids, kinds, seen, positions, start = [], [], [], [], 0
+        for text, kind, grid in pieces:
+            own = self.encode(text) * (grid[0] * grid[1] if grid else 1)
+            ids += own
+            kinds += [kind] * len(own)
+            seen += [bool(grid)] * len(own)
+            places = torch.cartesian_prod(*map(torch.arange, (1, *grid))) if grid else torch.arange(len(own))[:, None]
+            positions.append(start + places.expand(-1, 3))
+            start += max(grid) if grid else len(own)
+        return Tokens(torch.tensor(ids), torch.tensor(kinds), torch.cat(positions), torch.tensor(seen), tuple(sights))
