@@ -21,6 +21,8 @@ from h3.models.dit.load import Loader
 from h3.models.dit.model import Dit
 from h3.parallel.ulysses import plan_exchange
 from h3.parallel.world import World
+from h3.stages.allocator import this_machine
+from h3.stages.fastest_linear import LinearTimer
 
 Forward = Callable[[int], tuple[Tensor, Tensor]]  # a step to its video and audio velocities
 
@@ -96,7 +98,8 @@ def dit_tensors(config: DitConfig) -> Tensors:
 def load_dit(config: DitConfig, tensors: Tensors, settings: Settings) -> Dit:
     device = torch.device("cuda", torch.cuda.current_device())
     loader = Loader(tensors, device, torch.bfloat16, choose_kernels(settings.kernels, device))
-    return Dit(config, loader, Monitor(), fp8=bool(settings.fp8))
+    linear = LinearTimer(loader.kernels, device).choose(config, settings, this_machine(device, World()))
+    return Dit(config, loader, Monitor(), linear=linear)
 
 
 def attention_for(dit: Dit, work: Workload, settings: Settings) -> Attention:

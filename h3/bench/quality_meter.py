@@ -22,7 +22,7 @@ class Meter:
     def __init__(self, attention: Attention, job: Job, layout: Layout, random_blocks: bool) -> None:
         linear, dense = job.needs.block_flops(layout.rows)
         # An 8-bit operation counts as half.
-        self._linear = linear / (2 if job.settings.fp8 else 1)
+        self._linear = linear / (2 if job.settings.eight_bit_linear else 1)
         self._dense = dense * job.settings.attention.bits / 16
         self._calls = 0
         self._dropped: list[Tensor] = []  # the share of the blocks, in each sparse call

@@ -13,7 +13,7 @@ from h3.errors import CheckpointError
 GGUF_TYPES = ("Q8_0", "Q6_K", "Q5_K", "Q5_1", "Q5_0", "Q4_K", "Q4_1", "Q4_0", "Q3_K", "Q2_K", "IQ4_NL", "IQ4_XS")
 
 _FP8 = ("F8_E4M3", "F8_E5M2")
-# What lies beside a layer's `.weight`. We multiply in higher precision, so the scales of inputs go unused.
+# What lies beside a layer's `.weight`. We scale each row of an input by its own peak, so a file's go unused.
 _COMPANIONS = {
     "weight_scale": "scale",
     "scale_weight": "scale",
@@ -49,6 +49,11 @@ class Encoding:
     @property
     def name(self) -> str:
         return self.kind.upper() if self.kind in ("nvfp4", "w6a8") else "int8 ConvRot" if self.rotation else self.dtype
+
+    @property
+    def arithmetic(self) -> Literal["int8", "fp8"] | None:
+        """The 8-bit linear layers that this format was made for."""
+        return "int8" if self.rotation else "fp8" if (self.kind, self.dtype) == ("scaled", "F8_E4M3") else None
 
 
 @dataclass(frozen=True)

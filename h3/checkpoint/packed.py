@@ -35,10 +35,24 @@ class Packed:
         if self.encoding.kind == "gguf":
             _unpack_gguf(values, self.encoding.dtype, unpacked)
         else:
-            rows = max(1, _PIECE // shape[1] // 128) * 128  # NVFP4's scales come in tiles of 128 rows
-            for start in range(0, shape[0], rows):
-                unpacked[start : start + rows] = self._scaled(slice(start, start + rows), dtype)
+            for rows in self._pieces():
+                unpacked[rows] = self._scaled(rows, dtype)
         return pick(unpacked, self.runs)
+
+    def eight_bits(self) -> tuple[Tensor, Tensor]:
+        """Of a scaled or W6A8 weight: the bytes of its 8-bit values, still rotated, and float32 scales (rows, 1)."""
+        values, shape = self.parts["values"], self.encoding.shape
+        if self.encoding.kind == "w6a8":
+            values = values.new_empty(shape)
+            for rows in self._pieces():
+                values[rows] = _six_bits(self.parts["values"][rows], self.parts["steps"][rows])
+        scales = self.parts["scale"].float().view(-1, 1).expand(shape[0], 1).contiguous()
+        return pick(values.view(torch.uint8), self.runs), pick(scales, self.runs)
+
+    def _pieces(self) -> list[slice]:
+        height, width = self.encoding.shape
+        rows = max(1, _PIECE // width // 128) * 128  # NVFP4's scales come in tiles of 128 rows
+        return [slice(start, start + rows) for start in range(0, height, rows)]
 
     def _scaled(self, rows: slice, dtype: torch.dtype) -> Tensor:
         values, scale = self.parts["values"][rows], self.parts["scale"]

@@ -65,6 +65,8 @@ def preset_in(config: str | os.PathLike[str]) -> str | None:
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     """Merge tables key by key. TOML has no null, so `false` removes a table such as `cache`."""
     merged = dict(base)
+    if "fp8" in top:
+        merged.pop("linear", None)  # or it would overrule the later `fp8`
     for key, value in top.items():
         if isinstance(value, Mapping):
             merged[key] = overlay(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)

@@ -1,12 +1,13 @@
 """How clips are made, as opposed to what they show. docs/settings.md explains each field."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from h3.config.attention_settings import AttentionSettings
 from h3.config.expansion_settings import ExpansionSettings
 from h3.config.file_settings import FileSettings
+from h3.config.linear_settings import LINEAR_LABELS, Arithmetic
 from h3.config.memory_settings import MemorySettings
 from h3.config.parallel_settings import ParallelSettings
 from h3.core.checked import Checked
@@ -40,6 +41,7 @@ class Settings(Checked):
     audio_shift: float | None = Field(None, ge=0.01, le=100)
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     kernels: Literal["auto", "triton", "torch"] = "auto"
+    linear: Arithmetic | Literal["auto"] | None = None  # None: as `fp8` says. Read the two as `linear_layers`
     fp8: bool | Literal["auto"] = False  # "auto": wherever the card has FP8 arithmetic
     attention: AttentionSettings = AttentionSettings()
     cache: CacheSettings | None = None
@@ -54,6 +56,23 @@ class Settings(Checked):
         """Whether `steps` was set. If not, the job's sampler, its LoRA or the model may change the default."""
         return "steps" in self.model_fields_set
 
+    @property
+    def linear_layers(self) -> Arithmetic | Literal["auto"]:
+        """All but `plain` have 8 bits. A job that is about to run has no `auto`."""
+        return self.linear or ("auto" if self.fp8 == "auto" else "fp8" if self.fp8 else "plain")
+
+    @property
+    def eight_bit_linear(self) -> bool:
+        return self.linear_layers != "plain"
+
+    def with_linear(self, arithmetic: Arithmetic) -> Self:
+        """By `fp8` alone where that can say it, so that one choice is always recorded in one way."""
+        return self.replace(fp8="fp8" in arithmetic, linear=None if arithmetic in ("plain", "fp8") else arithmetic)
+
+    def replace(self, **changes: Any) -> Self:
+        """A change to `fp8` alone takes effect, whatever `linear` was."""
+        return super().replace(**({"linear": None} if "fp8" in changes else {}) | changes)
+
     def without_steps(self) -> "Settings":
         return Settings(**{name: getattr(self, name) for name in self.model_fields_set - {"steps"}})
 
@@ -66,8 +85,8 @@ class Settings(Checked):
     def approximations(self) -> list[str]:
         """Names, for the log and the MP4, of whatever departs from the model's own maths."""
         turbo = ["turbo LoRA"] if self.turbo else []
-        fp8 = ["FP8 linear layers"] if self.fp8 else []
-        return turbo + fp8 + self.attention.approximations + (["step cache"] if self.cache else [])
+        linear = [f"{LINEAR_LABELS[self.linear_layers]} linear layers"] if self.eight_bit_linear else []
+        return turbo + linear + self.attention.approximations + (["step cache"] if self.cache else [])
 
     @field_validator("dtype", mode="before")
     @classmethod

@@ -14,7 +14,6 @@ from torch.cuda import Event
 from h3.attention import Attention
 from h3.config.parallel_settings import ParallelSettings
 from h3.kernels.block import BlockKernels, Rope, Rows
-from h3.kernels.block.operands import FP8
 from h3.parallel.attention_graph import Replayed
 from h3.parallel.groups import head_groups, lay_out
 from h3.parallel.world import World
@@ -35,7 +34,7 @@ class Projected(NamedTuple):
 
 class Attend(Protocol):
     def __call__(self, projected: Projected, dtype: torch.dtype, *, step: int, layer: int) -> Rows:
-        """The attention output, contiguous (this rank's rows, heads * dim), as `dtype`: that of `qkv`, or FP8."""
+        """The attention output, contiguous (this rank's rows, heads * dim), as `dtype`: `qkv`'s, or 8 bits."""
 
 
 def plan_exchange(
@@ -49,7 +48,7 @@ def plan_exchange(
         kernels.norm_rope(*projected, out=qkv.transpose(0, 1))
         mixed = attention(*qkv, step=step, layer=layer).flatten(1)
         del qkv
-        return kernels.quantise(mixed) if dtype == FP8 else mixed
+        return kernels.quantise(mixed, dtype)
 
     return attend
 

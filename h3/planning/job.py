@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from h3.checkpoint.model_configs import Part
+from h3.config.linear_settings import Arithmetic
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry
 from h3.inputs import Inputs, describe
@@ -84,6 +85,13 @@ class Job:
     def within_film(self, start: int) -> "Job":
         """This job as one window of a longer film, which begins at the film's frame `start`."""
         return replace(self, inputs=replace(self.inputs, start=start))
+
+    def with_linear(self, arithmetic: Arithmetic) -> "Job":
+        """With its `auto` linear layers settled. All that `auto` chooses from fit the same plan."""
+        settings = self.settings.with_linear(arithmetic)
+        return replace(
+            self, recipe=replace(self.recipe, settings=settings), needs=replace(self.needs, settings=settings)
+        )
 
     def warning(self, *warnings: str) -> "Job":
         return replace(self, warnings=(*warnings, *self.warnings))

@@ -30,6 +30,7 @@ class Weights:
     lora: int = 0  # the most bytes that LoRAs add to one block
     rank: int = 0  # the largest total rank of the LoRAs on one linear layer
     packed_vae: bool = False
+    eight_bit: str | None = None  # "int8" or "fp8", if the file's values can be multiplied as they are
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Needs:
         config, settings, item, weights = self.config, self.settings, self.item, self.weights
         hidden, inner, wide = config.hidden_size, config.num_attention_heads * config.attention_head_dim, config.ffn_dim
         # `rows` are this rank's. `taken` is the bytes in one element of a linear layer's input.
-        rows, taken = math.ceil(self.rows / self.gpus), 1 if settings.fp8 else item
+        rows, taken = math.ceil(self.rows / self.gpus), 1 if settings.eight_bit_linear else item
         share = math.ceil(config.num_attention_heads / chunks) / config.num_attention_heads
 
         # `attention`, `out`, `mlp` and `ends` are bytes for each row, at four points of a forward. Attention holds 7
@@ -77,7 +78,7 @@ class Needs:
         if settings.attention.sparse:
             attention += share * config.num_attention_heads * self.rows / 64 * 6 / settings.attention.sparse.query_block
         attention += hidden * taken + (inner * item if chunks > 1 else 0)
-        out = hidden * (taken + item) + inner * (item + (1 if settings.fp8 else 0)) + weights.rank * item
+        out = hidden * (taken + item) + inner * (item + (1 if settings.eight_bit_linear else 0)) + weights.rank * item
         mlp = hidden * item + wide * (2 * item + taken) / chunks
         ends = hidden * (item + 4)
         # One matrix at a time is unpacked or reordered. In chunks, the MLP's two are held throughout.
@@ -162,7 +163,7 @@ class Needs:
         """One GPU's FLOPs for all steps. 8-bit and sparse work count as the bf16 FLOPs that would take as long."""
         config, attention, steps = self.config, self.settings.attention, self.settings.steps
         linear_flops, dense_flops = self.block_flops(self.rows)
-        linear = linear_flops / (1.7 if self.settings.fp8 else 1)
+        linear = linear_flops / (1.7 if self.settings.eight_bit_linear else 1)
         dense = dense_flops / (1.3 if attention.bits == 8 else 1)
         sparse = attention.sparse if attention.sparse and self.rows >= attention.sparse.min_rows else None
         calls = steps - (steps - sparse.dense_steps(steps)) * 0.9 * sparse.sparsity if sparse else steps

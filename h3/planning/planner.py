@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from h3.checkpoint.model_configs import DitConfig, ModelConfigs, dit_part
+from h3.checkpoint.model_configs import ModelConfigs, dit_part
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry
 from h3.errors import InputError
 from h3.inputs import Inputs, prepare_inputs
 from h3.planning.job import Job
+from h3.planning.linear_choice import settle_linear
 from h3.planning.machine import Machine
 from h3.planning.needs import Needs
 from h3.planning.placement import DoesNotFit, Placement, place
@@ -33,13 +34,7 @@ def plan_job(
     """
     if not isinstance(request, Request):
         raise InputError(f"Expected an h3.Request, such as h3.Request(prompt=...), not {type(request).__name__}.")
-    notes = []
-    if settings.fp8:
-        if obstacle := no_fp8(configs.dit(dit_part(request.task)), settings, machine):
-            if settings.fp8 != "auto":
-                raise InputError(f"{obstacle} Set fp8 = false.")
-            notes.append(f"{obstacle} The linear layers run without it.")
-        settings = settings.replace(fp8=not obstacle)
+    settings, notes = settle_linear(configs.dit(dit_part(request.task)), settings, machine)
     recipe = settle(request, settings, configs)
     inputs = prepare(recipe.request, configs.geometry)
     needs = measure(recipe, inputs, configs, machine)
@@ -61,15 +56,3 @@ def _fit(needs: Needs, machine: Machine) -> Placement | DoesNotFit:
         return place(needs, machine)
     except DoesNotFit as refusal:
         return refusal
-
-
-def no_fp8(config: DitConfig, settings: Settings, machine: Machine) -> str | None:
-    """Why the linear layers cannot run in FP8 here. A CPU imitates it, for the tests and the demo."""
-    if machine.cpu:
-        return None
-    if machine.card and machine.capability < (8, 9):
-        return f"{machine.card} has no FP8 arithmetic."
-    widths = (config.hidden_size, config.ffn_dim, config.num_attention_heads * config.attention_head_dim)
-    if machine.activation_bytes(settings) != 2 or any(width % 16 for width in widths):
-        return "FP8 on a GPU needs bfloat16 and layer widths in multiples of 16."
-    return None

@@ -20,7 +20,7 @@ _TURBO_RANK = 128  # assumed for a turbo LoRA that has not been downloaded yet
 
 
 def measure(recipe: Recipe, inputs: Inputs, configs: ModelConfigs, machine: Machine) -> Needs:
-    """The job's sizes. The caller has already turned an `fp8` of "auto" into True or False."""
+    """The job's sizes. The caller has already settled whether the linear layers have 8 bits."""
     item = machine.activation_bytes(recipe.settings)
     rows = describe(recipe.request, inputs, configs.geometry)["rows_by_part"]
     return Needs(
@@ -63,7 +63,7 @@ def _parts(configs: ModelConfigs) -> dict[str, dict[str, Any]]:
 
 
 def _weights(recipe: Recipe, configs: ModelConfigs, item: int) -> Weights:
-    config, source, taken = configs.dit(recipe.part), recipe.source, 1 if recipe.settings.fp8 else item
+    config, source, taken = configs.dit(recipe.part), recipe.source, 1 if recipe.settings.eight_bit_linear else item
     shapes, found = names.block_shapes(config), {}
     if not source.repo and source.present:
         wanted = names.wanted(config, source.time_table)
@@ -80,7 +80,9 @@ def _weights(recipe: Recipe, configs: ModelConfigs, item: int) -> Weights:
             stored[-1] += nbytes
             resting[-1] += nbytes if small else count * taken
     lora, rank = _lora_bytes(recipe, config, item)
-    return Weights(tuple(stored), tuple(resting), packed, lora, rank, _vae_is_packed(configs))
+    encodings = [weight.stored.encoding for weight in found.values()]
+    eight_bit = next((encoding.arithmetic for encoding in encodings if encoding.arithmetic), None)
+    return Weights(tuple(stored), tuple(resting), packed, lora, rank, _vae_is_packed(configs), eight_bit)
 
 
 def _vae_is_packed(configs: ModelConfigs) -> bool:
@@ -100,7 +102,7 @@ def _lora_bytes(recipe: Recipe, config: DitConfig, item: int) -> tuple[int, int]
                 pairs = (lora.pairs.get(prefix + layer) for layer in layers)
                 rank += sum(down.shape[0] for down in {pair.down for pair in pairs if pair and pair.down})
             rows, columns = shapes[f"{layers[0]}.weight"]
-            total += rank * (len(layers) * rows * item + columns * (1 if recipe.settings.fp8 else item))
+            total += rank * (len(layers) * rows * item + columns * (1 if recipe.settings.eight_bit_linear else item))
             widest = max(widest, rank)
         most = max(most, total)
     return most, widest

@@ -63,7 +63,7 @@ def _card_key(card: str, needs: Needs) -> str:
 
 def _mode(needs: Needs, placement: Placement) -> str:
     flags = {
-        "fp8": needs.settings.fp8,
+        "8-bit linear layers": needs.settings.eight_bit_linear,
         "8-bit attention": needs.settings.attention.bits == 8,
         "sparse": needs.settings.attention.sparse,
         "lora": needs.weights.lora,

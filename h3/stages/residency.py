@@ -12,6 +12,7 @@ from h3.checkpoint.loras.adapters import Adapters
 from h3.checkpoint.model_configs import ModelConfigs, Part
 from h3.checkpoint.opening import open_files, open_time_embedder
 from h3.checkpoint.tensors import Tensors, Wanted
+from h3.config.linear_settings import Arithmetic
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.events import Monitor
@@ -27,6 +28,7 @@ from h3.planning.job import Job
 from h3.planning.placement import Room, Stage
 from h3.planning.recipe import checked_lora
 from h3.stages.allocator import Allocator
+from h3.stages.fastest_linear import LinearTimer
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +39,10 @@ class Models:
         half = settings.dtype == "bfloat16" or (settings.dtype == "auto" and device.type == "cuda")
         self.dtype = torch.bfloat16 if half else torch.float32
         self.kernels = choose_kernels(settings.kernels, device)
+        self.linear_timer = LinearTimer(self.kernels, device)
         self.tensors: dict[Part, Tensors] = {}
         self._time_tables: dict[Part, tuple[int, ...] | None] = {}
-        self._dit: tuple[tuple[Part, bool], Dit] | None = None
+        self._dit: tuple[tuple[Part, str], Dit] | None = None
         self._allocator = Allocator(device)
 
     @cached_property
@@ -68,6 +71,9 @@ class Models:
         if changed:
             raise InputError(f"The setting `{changed[0]}` cannot change between the jobs of one pipeline.")
 
+    def linear_for(self, job: Job) -> Arithmetic:
+        return self.linear_timer.choose(job.needs.config, job.settings, job.machine, job.needs.weights.eight_bit)
+
     def wanted(self, part: Part) -> Wanted:
         match part:
             case "text_encoder":
@@ -92,7 +98,7 @@ class Models:
         tensors, adapters = self.tensors[job.part], Adapters(recipe.loras)
         for line in recipe.lora_lines:
             log.info("LoRA %s", line)
-        if self._dit and self._dit[0] != (job.part, job.settings.fp8):  # the two variants do not fit one card together
+        if self._dit and self._dit[0] != (job.part, job.settings.linear_layers):  # two DiTs do not fit one card
             self.release_dit()
         return Loader(tensors, self.device, self.dtype, self.kernels, adapters, pruned, embedder)
 
@@ -102,12 +108,12 @@ class Models:
 
     def dit(self, job: Job, loader: Loader, monitor: Monitor) -> Dit:
         """The DiT, loaded and placed for `job`. Blocks in the right place are kept, even if the LoRAs change."""
-        split, fp8 = job.placement.split, bool(job.settings.fp8)
+        split, linear = job.placement.split, self.linear_for(job)
         if self._dit:
             self._dit[1].arrange(loader, split, monitor)
         else:
             log.info("Loading %s with %s kernels on %s", job.part, self.kernels.name, self.device)
-            self._dit = (job.part, fp8), Dit(job.needs.config, loader, monitor, fp8=fp8, split=split)
+            self._dit = (job.part, linear), Dit(job.needs.config, loader, monitor, linear=linear, split=split)
         return self._dit[1]
 
     def resident_bytes(self) -> tuple[int, ...]:

@@ -61,23 +61,24 @@ class Stages:
         job = plan_job(request, settings, models.configs, this_machine(models.device, self.world))
         if isinstance(job.fit, InputError):
             raise job.fit
-        return job
+        return job.with_linear(models.linear_for(job))
 
     def plan(self, request: Request) -> Job:
-        """`check`, then make sure that all ranks have the same job, and give them all rank 0's seed."""
+        """`check`, then make sure that all ranks have the same job, and give them all rank 0's choices."""
         job = self.check(request)
         # Ranks that differ in any of these would wait for one another in different collectives.
         outline = (
-            job.settings,
+            job.settings.with_linear("plain"),
+            self.settings.linear_layers,
             job.part,
             job.inputs.canvas,
             job.inputs.frames,
             [(item.role, item.frame) for item in job.inputs.media],
         )
-        seed, first = self.world.share((job.seed, outline))
+        seed, linear, first = self.world.share((job.seed, job.settings.linear_layers, outline))
         if outline != first:
             raise InputError(f"Rank {self.world.rank} was given another request, or other settings, than rank 0.")
-        return replace(job, seed=seed)
+        return replace(job, seed=seed).with_linear(linear)
 
     def sample(self, job: Job, state: LatentState | None = None, *, on_step: OnStep | None = None) -> Latents:
         models, world, monitor = self.models, self.world, self.monitor

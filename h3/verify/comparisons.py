@@ -23,7 +23,6 @@ from h3.models.dit.load import Loader
 from h3.models.dit.model import Dit
 from h3.models.offload.split import Split
 from h3.parallel.world import World
-from h3.planning.planner import no_fp8
 from h3.stages.allocator import this_machine
 from h3.stages.residency import Models
 from h3.verify.check_result import CheckResult
@@ -115,8 +114,7 @@ def _velocities(
 ) -> tuple[Tensor, Tensor]:
     """One forward of our DiT, with every block streamed from its file."""
     config, device, dtype = models.configs.dit(part), models.device, models.dtype
-    if settings.fp8 and (obstacle := no_fp8(config, settings, this_machine(device, World()))):
-        raise InputError(obstacle)
+    linear = models.linear_timer.choose(config, settings, this_machine(device, World()))
     key_blocks = -(-clip.work.layout.rows // 64)
     if (sparse := settings.attention.sparse) and sparse.budget(key_blocks) == key_blocks:
         raise InputError("This model's clips are too small for it to drop anything.")
@@ -130,7 +128,7 @@ def _velocities(
     )
     pruned = TIME_TABLE in models.wanted(part).shapes
     loader = Loader(tensors or models.tensors[part], device, dtype, models.kernels, pruned=pruned)
-    dit = Dit(config, loader, Monitor(), fp8=bool(settings.fp8), split=Split(resident=0))
+    dit = Dit(config, loader, Monitor(), linear=linear, split=Split(resident=0))
     return our_forward(dit, clip.work, settings, attention)(STEP)
 
 

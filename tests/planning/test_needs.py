@@ -66,7 +66,7 @@ FUSED = BlockKernels(
     add_norm=lambda x, *rest: torch.zeros_like(x, dtype=rest[-1]),
     norm_rope=lambda *_, out: None,
     swiglu=lambda x, dtype: x.new_zeros(len(x), x.shape[1] // 2),
-    quantise=None,
+    quantise=lambda x, dtype: x,
     take=None,
 )
 

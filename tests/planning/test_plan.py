@@ -54,7 +54,7 @@ def test_small_cards_stream_and_long_clips_are_chunked():
 
 def test_fast_runs_without_fp8_where_the_card_has_none():
     ampere, ada = (planned(24, preset="fast", capability=capability) for capability in ((8, 6), (8, 9)))
-    assert (ampere.recipe.settings.fp8, ada.recipe.settings.fp8) == (False, True)
+    assert (ampere.recipe.settings.fp8, ada.recipe.settings.fp8) == (False, "auto")
     assert ampere.placement.split.resident < ada.placement.split.resident
 
 

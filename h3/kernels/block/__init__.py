@@ -14,9 +14,9 @@ from torch import Tensor
 
 from h3.errors import InputError
 from h3.kernels.block import torch_ops
-from h3.kernels.block.operands import Fp8Rows, Modulation, Residual, Rope, Rows
+from h3.kernels.block.operands import Modulation, Residual, Rope, Rows, ScaledRows
 
-__all__ = ["BlockKernels", "Fp8Rows", "Modulation", "Residual", "Rope", "Rows", "choose_kernels"]
+__all__ = ["BlockKernels", "Modulation", "Residual", "Rope", "Rows", "ScaledRows", "choose_kernels"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class BlockKernels:
     add_norm: Callable[..., Rows]
     norm_rope: Callable[..., None]
     swiglu: Callable[..., Rows]
-    quantise: Callable[[Tensor], Fp8Rows]
+    quantise: Callable[..., Rows]
     take: Callable[[Tensor, Tensor, torch.dtype], Rows]
 
 
@@ -38,6 +38,6 @@ def choose_kernels(choice: Literal["auto", "triton", "torch"], device: torch.dev
     if not installed or (device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1"):
         raise InputError('kernels = "triton" needs a CUDA GPU and the triton package.')
 
-    from h3.kernels.block import fp8, norm, rope, swiglu, take
+    from h3.kernels.block import eight_bit, norm, rope, swiglu, take
 
-    return BlockKernels("triton", norm.add_norm, rope.norm_rope, swiglu.swiglu, fp8.quantise, take.take)
+    return BlockKernels("triton", norm.add_norm, rope.norm_rope, swiglu.swiglu, eight_bit.quantise, take.take)

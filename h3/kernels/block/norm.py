@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from h3.kernels.block.fp8 import row_launch, store_row
+from h3.kernels.block.eight_bit import row_launch, store_row
 from h3.kernels.block.operands import Modulation, Residual, Rows, empty_rows
 
 
@@ -43,7 +43,7 @@ def _add_norm(
     if shift is not None:
         x *= 1.0 + tl.load(scale + table, mask=mask, other=0.0).to(tl.float32)
         x += tl.load(shift + table, mask=mask, other=0.0).to(tl.float32)
-    store_row(x, out + cells, scale_out, row, mask)
+    store_row(x, out + cells, scale_out, row, mask, WIDTH)
 
 
 def add_norm(

@@ -7,30 +7,36 @@ from torch import Tensor
 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
+INT8_MAX = 127.0
 MIN_PEAK = 1e-20  # keeps the scale of a row of zeros from being zero
 
 
-class Fp8Rows(NamedTuple):
-    """A matrix as `values * scales`."""
+class ScaledRows(NamedTuple):
+    """A matrix as `values * scales`.
 
-    values: Tensor  # e4m3 (rows, width)
+    INT8 values are those of the matrix after ConvRot's rotation of each `rotation_group` columns, which spreads a loud
+    channel over its group. The rotation cancels in the product of two such matrices.
+    """
+
+    values: Tensor  # e4m3 or int8 (rows, width)
     scales: Tensor  # float32 (rows, 1)
 
-    @classmethod
-    def empty(cls, rows: int, width: int, device: torch.device) -> "Fp8Rows":
-        return cls(torch.empty(rows, width, dtype=FP8, device=device), torch.empty(rows, 1, device=device))
+
+Rows = Tensor | ScaledRows
 
 
-Rows = Tensor | Fp8Rows
+def rotation_group(width: int) -> int:
+    """256 for all of the released model's layers, as in its ConvRot files."""
+    return next(group for group in (256, 64, 16, 4, 1) if width % group == 0)
 
 
 def empty_rows(rows: int, width: int, dtype: torch.dtype, device: torch.device) -> tuple[Rows, Tensor, Tensor | None]:
-    """A kernel's result, then the values and the scales (None unless FP8) that it is to write."""
-    if dtype == FP8:
-        result = Fp8Rows.empty(rows, width, device)
-        return result, *result
+    """A kernel's result, then the values and the scales (None unless they have 8 bits) that it is to write."""
     values = torch.empty(rows, width, dtype=dtype, device=device)
-    return values, values, None
+    if dtype.itemsize > 1:
+        return values, values, None
+    result = ScaledRows(values, torch.empty(rows, 1, device=device))
+    return result, *result
 
 
 class Residual(NamedTuple):

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from h3.kernels.block.fp8 import row_launch, store_row
-from h3.kernels.block.operands import FP8, Rows, empty_rows
+from h3.kernels.block.eight_bit import row_launch, store_row
+from h3.kernels.block.operands import Rows, empty_rows
 
 
 @triton.jit
@@ -17,12 +17,12 @@ def _swiglu(x: tl.tensor, out: tl.tensor, scale_out: tl.tensor, WIDTH: tl.conste
     mask = columns < WIDTH
     value = tl.load(x + row * (2 * WIDTH) + columns, mask=mask, other=0.0).to(tl.float32)
     gate = tl.load(x + row * (2 * WIDTH) + WIDTH + columns, mask=mask, other=0.0).to(tl.float32)
-    store_row(value * gate * tl.sigmoid(gate), out + row * WIDTH + columns, scale_out, row, mask)
+    store_row(value * gate * tl.sigmoid(gate), out + row * WIDTH + columns, scale_out, row, mask, WIDTH)
 
 
 def swiglu(x: Tensor, dtype: torch.dtype) -> Rows:
     rows, width = x.shape[0], x.shape[1] // 2
     result, *out = empty_rows(rows, width, dtype, x.device)
-    launch = row_launch(width if dtype == FP8 else min(width, 2048))  # FP8 needs a whole row at once, to find its scale
+    launch = row_launch(width if dtype.itemsize == 1 else min(width, 2048))  # a scale needs its whole row at once
     _swiglu[(rows * triton.cdiv(width, launch["BLOCK"]),)](x.contiguous(), *out, width, **launch)
     return result

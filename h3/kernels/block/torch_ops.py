@@ -4,13 +4,37 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from h3.kernels.block.operands import FP8, FP8_MAX, MIN_PEAK, Fp8Rows, Modulation, Residual, Rope, Rows
+from h3.kernels.block.operands import (
+    FP8,
+    FP8_MAX,
+    INT8_MAX,
+    MIN_PEAK,
+    Modulation,
+    Residual,
+    Rope,
+    Rows,
+    ScaledRows,
+    rotation_group,
+)
 
 
-def quantise(x: Tensor) -> Fp8Rows:
-    """FP8 with one scale a row, which puts the row's largest value at the top of the range."""
-    scales = x.abs().amax(dim=1, keepdim=True).float().clamp_min(MIN_PEAK) / FP8_MAX
-    return Fp8Rows((x / scales).clamp_(-FP8_MAX, FP8_MAX).to(FP8), scales)
+def quantise(x: Tensor, dtype: torch.dtype = FP8) -> Rows:
+    """`x` as `dtype`. In 8 bits it has one scale a row, which puts the row's largest value at the top of the range."""
+    if dtype.itemsize > 1:
+        return x.to(dtype)
+    x, top = (x, FP8_MAX) if dtype == FP8 else (rotate(x), INT8_MAX)
+    scales = x.abs().amax(dim=1, keepdim=True).float().clamp_min(MIN_PEAK) / top
+    values = (x / scales).clamp_(-top, top)
+    return ScaledRows((values if dtype == FP8 else values.round_()).to(dtype), scales)
+
+
+def rotate(x: Tensor) -> Tensor:
+    """ConvRot's rotation, which is its own inverse: a Kronecker power of one for 4 columns. Gives float32."""
+    turned, apart = x.float(), 1
+    while apart < rotation_group(x.shape[1]):
+        fours = turned.unflatten(1, (-1, 4, apart))
+        turned, apart = (fours.sum(2, keepdim=True) / 2 - fours.flip(2)).flatten(1), 4 * apart
+    return turned
 
 
 def add_norm(
@@ -32,7 +56,7 @@ def add_norm(
     out = rms_norm(x.float(), x.shape[1:], gain.float(), eps)
     if modulation:
         out = out * (1 + modulation.scale[pick].float()) + modulation.shift[pick]
-    return _as_rows(out, dtype)
+    return quantise(out, dtype)
 
 
 def norm_rope(
@@ -61,13 +85,9 @@ def norm_rope(
 def swiglu(x: Tensor, dtype: torch.dtype) -> Rows:
     """The first half of each row times SiLU of the second."""
     value, gate = x.float().chunk(2, dim=1)
-    return _as_rows(value * silu(gate), dtype)
+    return quantise(value * silu(gate), dtype)
 
 
 def take(source: Tensor, places: Tensor, dtype: torch.dtype) -> Rows:
     """(rows, heads * dim) from (slots, dim): head h of row r is slot `places[r, h]`, which is contiguous int32."""
-    return _as_rows(source[places].flatten(1), dtype)
-
-
-def _as_rows(x: Tensor, dtype: torch.dtype) -> Rows:
-    return quantise(x) if dtype == FP8 else x.to(dtype)
+    return quantise(source[places].flatten(1), dtype)

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from h3.checkpoint.loras.adapters import LowRank
 from h3.kernels.block import Rows
-from h3.models.dit.linear import Choose, Layer, Linear
+from h3.kernels.product import Product
+from h3.kernels.product.lora_term import LoraTerm
+from h3.models.dit.linear import Choose, Layer, Linear, QuantisedLinear
 
 _OUTPUTS_AT_ONCE = 8192
 
@@ -20,17 +22,26 @@ class Adapted:
     base: Layer
     down: Layer  # from the layer's input to (rows, rank); its input has the same dtype as `base`'s
     up: Tensor  # (out, rank)
-    # The outputs are cut into this many equal parts, such as Q, K and V. Each slice is the columns of `up` outside
-    # which its part is zero.
-    windows: tuple[slice, ...]
+    windows: tuple[slice, ...]  # as in LoraTerm
     add_product: Callable[[Tensor, Tensor, Tensor], None]
 
     @property
     def takes(self) -> torch.dtype:
         return self.base.takes
 
+    @property
+    def product(self) -> Product | None:
+        return self.base.product
+
+    @property
+    def gated(self) -> bool:
+        return self.base.gated
+
     def __call__(self, x: Rows) -> Tensor:
-        low, out, parts = self.down(x), self.base(x), len(self.windows)
+        low, base = self.down(x), self.base.ready()
+        if isinstance(base, QuantisedLinear) and base.product.fused:
+            return base(x, LoraTerm(low, self.up, self.windows))
+        out, parts = base(x), len(self.windows)
         for columns, up, window in zip(out.chunk(parts, dim=1), self.up.chunk(parts), self.windows, strict=True):
             self.add_product(columns, low[:, window], up[:, window])
         return out

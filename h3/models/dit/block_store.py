@@ -7,6 +7,7 @@ import torch
 
 from h3.checkpoint.model_configs import DitConfig
 from h3.events import Monitor
+from h3.kernels.product import Product
 from h3.models.dit.load import Block, Loader
 from h3.models.dit.names import block_prefix, block_shapes
 from h3.models.offload.pinning import pinned
@@ -18,8 +19,8 @@ Home = Literal["device", "pinned", "mapped"]
 
 
 class Blocks:
-    def __init__(self, config: DitConfig, device: torch.device, *, fp8: bool) -> None:
-        self._config, self._fp8, self._streamer = config, fp8, BlockStreamer(device)
+    def __init__(self, config: DitConfig, device: torch.device, *, product: Product | None) -> None:
+        self._config, self._product, self._streamer = config, product, BlockStreamer(device)
         self._homes: dict[int, Home] = {}
         self._plain: dict[int, Block] = {}  # without LoRAs
         self._adapted: dict[int, Block] = {}  # with LoRAs; these share `_plain`'s tensors
@@ -76,7 +77,7 @@ class Blocks:
     def _load(self, loader: Loader, layer: int, home: Home) -> None:
         prefix = block_prefix(layer)
         if layer not in self._plain:
-            block = loader.block(prefix, fp8=self._fp8, mapped=home == "mapped")
+            block = loader.block(prefix, product=self._product, mapped=home == "mapped")
             self._plain[layer], self._homes[layer] = pinned(block) if home == "pinned" else block, home
         device = loader.device if home == "device" else torch.device("cpu")
         self._adapted[layer] = loader.adapt(self._plain[layer], prefix, self._config, device)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from h3.checkpoint.model_configs import DitConfig
 from h3.kernels.block import BlockKernels, Modulation, Residual, Rope, Rows
-from h3.kernels.block.operands import FP8
 from h3.models.dit.block_store import Blocks
 from h3.models.dit.linear import Layer
 from h3.models.dit.load import Block, End
@@ -123,7 +122,7 @@ class Run:
             mixed[:, group.start * dim : group.stop * dim] = some
             del some
         del whole
-        return block.out(self.kernels.quantise(mixed) if block.out.takes == FP8 else mixed)
+        return block.out(self.kernels.quantise(mixed, block.out.takes))
 
     def _mlp(self, block: Block, x: Tensor, pending: Residual, by: Modulation) -> Tensor:
         """Add attention's output, `pending`, to `x` in place, and return the MLP's output."""
@@ -131,7 +130,7 @@ class Run:
         def through(up: Layer, down: Layer, rows: slice) -> Tensor:
             residual, slots, eps = Residual(pending.update[rows], pending.gate), self.slots[rows], self.config.norm_eps
             wide: Rows = up(self.kernels.add_norm(x[rows], residual, block.norm2, by, slots, eps, up.takes))
-            wide = self.kernels.swiglu(wide, down.takes)
+            wide = (self.kernels.quantise if up.gated else self.kernels.swiglu)(wide, down.takes)
             return down(wide)
 
         if self.chunks == 1:

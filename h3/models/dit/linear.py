@@ -1,16 +1,18 @@
 """Linear layers. A layer's `takes` is the dtype of its input, which the kernel before it is asked to write."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from h3.checkpoint.packed import Packed, Weight, pick
+from h3.checkpoint.packed import Packed, Weight
 from h3.checkpoint.tensors import unpacked
-from h3.kernels.block import Fp8Rows, Rows
-from h3.kernels.block.operands import FP8
+from h3.kernels.block import Rows, ScaledRows
+from h3.kernels.block.operands import rotation_group
+from h3.kernels.product import Product
+from h3.kernels.product.lora_term import LoraTerm
 
 Choose = Callable[[Tensor], Tensor]  # from a tensor with a row for each output, some of those rows
 
@@ -18,6 +20,14 @@ Choose = Callable[[Tensor], Tensor]  # from a tensor with a row for each output,
 class Layer(Protocol):
     @property
     def takes(self) -> torch.dtype: ...
+
+    @property
+    def product(self) -> Product | None:
+        """None unless it multiplies in 8 bits."""
+
+    @property
+    def gated(self) -> bool:
+        """Whether it gives SwiGLU of its outputs, in place of them."""
 
     def __call__(self, x: Rows) -> Tensor: ...
 
@@ -32,6 +42,8 @@ class Layer(Protocol):
 class Linear:
     weight: Tensor  # (out, in)
     bias: Tensor | None = None
+    gated = False
+    product = None
 
     @property
     def takes(self) -> torch.dtype:
@@ -49,26 +61,29 @@ class Linear:
 
 
 @dataclass(frozen=True)
-class Fp8Linear:
-    """One scale for each output channel of the weight, and one for each row of the input."""
+class QuantisedLinear:
+    """In 8 bits, with one scale for each output channel of the weight, and one for each row of the input."""
 
-    weight: Fp8Rows
+    weight: ScaledRows
     gives: torch.dtype
-    takes = FP8
+    product: Product
+    gated: bool = False  # only with a fused product
 
-    def __call__(self, x: Rows) -> Tensor:
-        assert isinstance(x, Fp8Rows)
-        weight, scales = self.weight.values.T, self.weight.scales.T
-        if not weight.is_cuda:
-            return (x.values.float() @ weight.float() * x.scales * scales).to(self.gives)
-        return torch._scaled_mm(x.values, weight, x.scales, scales, out_dtype=self.gives, use_fast_accum=True)
+    @property
+    def takes(self) -> torch.dtype:
+        return self.product.takes
 
-    def ready(self) -> "Fp8Linear":
+    def __call__(self, x: Rows, lora: LoraTerm | None = None) -> Tensor:
+        """Only a fused product takes `lora`."""
+        assert isinstance(x, ScaledRows)
+        return self.product.multiply(x, self.weight, self.gives, *((lora, self.gated) if self.product.fused else ()))
+
+    def ready(self) -> "QuantisedLinear":
         return self
 
-    def outputs(self, choose: Choose) -> "Fp8Linear":
+    def outputs(self, choose: Choose) -> "QuantisedLinear":
         values, scales = self.weight
-        return Fp8Linear(Fp8Rows(choose(values.view(torch.uint8)).view(FP8), choose(scales)), self.gives)
+        return replace(self, weight=ScaledRows(choose(values.view(torch.uint8)).view(self.takes), choose(scales)))
 
 
 @dataclass(frozen=True)
@@ -80,23 +95,24 @@ class StoredLinear:
 
     weights: tuple[Weight, ...]
     dtype: torch.dtype
-    quantise: Callable[[Tensor], Fp8Rows] | None  # for FP8 arithmetic
+    product: Product | None  # for 8-bit arithmetic
+    quantise: Callable[..., Any]
+    gated: bool = False
 
     @property
     def takes(self) -> torch.dtype:
-        return FP8 if self.quantise else self.dtype
+        return self.product.takes if self.product else self.dtype
 
     def __call__(self, x: Rows) -> Tensor:
         return self.ready()(x)
 
-    def ready(self) -> Linear | Fp8Linear:
-        if self.quantise and len(self.weights) == 1 and (rows := _own_fp8(self.weights[0])):
-            return Fp8Linear(rows, self.dtype)
-        matrices = [unpacked(weight, self.dtype) for weight in self.weights]
-        matrix = torch.cat(matrices) if len(matrices) > 1 else matrices[0]
-        return Fp8Linear(self.quantise(matrix), self.dtype) if self.quantise else Linear(matrix)
+    def ready(self) -> Linear | QuantisedLinear:
+        if not self.product:
+            return Linear(self._matrix())
+        rows = self._own_rows() or self.quantise(self._matrix(), self.takes)
+        return QuantisedLinear(rows, self.dtype, self.product, self.gated)
 
-    def outputs(self, choose: Choose) -> Linear | Fp8Linear:
+    def outputs(self, choose: Choose) -> Linear | QuantisedLinear:
         return self.ready().outputs(choose)
 
     def resting(self) -> "Layer":
@@ -104,13 +120,24 @@ class StoredLinear:
         small = all(isinstance(weight, Packed) and weight.is_small(self.takes.itemsize) for weight in self.weights)
         return self if small else self.ready()
 
+    def _matrix(self) -> Tensor:
+        return _stacked([unpacked(weight, self.dtype) for weight in self.weights])
 
-def _own_fp8(weight: Weight) -> Fp8Rows | None:
-    """A file's FP8 values as they are. Quantising them again, row by row, would round them twice."""
-    if not isinstance(weight, Packed) or weight.parts.keys() != {"values", "scale"}:
-        return None
-    values, scale = weight.parts["values"], weight.parts["scale"]
-    if values.dtype != FP8 or weight.encoding.rotation:
-        return None
-    scales = scale.float().view(-1, 1).expand(len(values), 1).contiguous()
-    return Fp8Rows(pick(values.view(torch.uint8), weight.runs).view(FP8), pick(scales, weight.runs))
+    def _own_rows(self) -> ScaledRows | None:
+        """The file's 8-bit values, if the product can take them as they are. Quantising again would round twice."""
+        fitting = [w for w in self.weights if isinstance(w, Packed) and _fits(w, self.takes)]
+        if len(fitting) < len(self.weights):
+            return None
+        values, scales = zip(*(weight.eight_bits() for weight in fitting), strict=True)
+        return ScaledRows(_stacked(values).view(self.takes), _stacked(scales))
+
+
+def _fits(weight: Packed, takes: torch.dtype) -> bool:
+    if weight.encoding.kind not in ("scaled", "w6a8") or "columns" in weight.parts:
+        return False
+    rotation = rotation_group(weight.encoding.shape[1]) if takes == torch.int8 else 0
+    return (weight.parts["values"].dtype, weight.encoding.rotation) == (takes, rotation)
+
+
+def _stacked(matrices: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(matrices)) if len(matrices) > 1 else matrices[0]

@@ -12,9 +12,9 @@ from h3.checkpoint.packed import join
 from h3.checkpoint.tensors import Tensors, move, upload
 from h3.kernels import lora
 from h3.kernels.block import BlockKernels
-from h3.kernels.block.operands import FP8
+from h3.kernels.product import Product
 from h3.models.dit.adapted import Adapted, AdaptedEnd
-from h3.models.dit.linear import Fp8Linear, Layer, Linear, StoredLinear
+from h3.models.dit.linear import Layer, Linear, StoredLinear
 from h3.models.dit.names import BLOCK_LAYERS, block_shapes
 
 End = Callable[[Tensor], Tensor]  # a layer outside the blocks
@@ -55,19 +55,20 @@ class Loader:
             return Linear(weight, bias)
         return AdaptedEnd(Linear(weight), change, bias.float() if gain is None else bias + gain)
 
-    def block(self, prefix: str, *, fp8: bool = False, mapped: bool = False) -> Block:
+    def block(self, prefix: str, *, product: Product | None = None, mapped: bool = False) -> Block:
         """A block without LoRAs. If `mapped`, its matrices stay in their memory-mapped file, off the device."""
 
         def gain(name: str) -> Tensor:
             return self.tensor(f"{prefix}{name}.weight")
 
-        def layer(names: tuple[str, ...]) -> Layer:
-            weights = join([self.tensors.read(f"{prefix}{name}.weight") for name in names])
-            stored = StoredLinear(weights, self.dtype, self.kernels.quantise if fp8 else None)
+        def layer(role: str) -> Layer:
+            weights = join([self.tensors.read(f"{prefix}{name}.weight") for name in BLOCK_LAYERS[role]])
+            gated = role == "up" and product is not None and product.fused
+            stored = StoredLinear(weights, self.dtype, product, self.kernels.quantise, gated)
             return stored if mapped else replace(stored, weights=tuple(move(w, self.device) for w in weights)).resting()
 
         gains = torch.stack([gain(f"attn.norm_{x}") for x in "qk"])
-        layers = {role: layer(names) for role, names in BLOCK_LAYERS.items()}
+        layers = {role: layer(role) for role in BLOCK_LAYERS}
         return Block(norm1=gain("norm1"), qk_gains=gains, norm2=gain("norm2"), **layers)
 
     def adapt(self, block: Block, prefix: str, config: DitConfig, home: torch.device) -> Block:
@@ -77,9 +78,7 @@ class Loader:
             rows, columns = block_shapes(config)[f"{names[0]}.weight"]
             if change := self.adapters.low_rank([prefix + n for n in names], (rows, columns), self.device, self.dtype):
                 base: Layer = getattr(block, role)
-                down: Layer = Linear(change.down)
-                if base.takes == FP8:
-                    down = Fp8Linear(self.kernels.quantise(change.down), self.dtype)
+                down: Layer = StoredLinear((change.down,), self.dtype, base.product, self.kernels.quantise)
                 down, windows = down.outputs(lambda tensor: tensor.to(home)), change.windows(len(names))
                 layers[role] = Adapted(base, down, change.up.to(home), windows, self._add_product())
         return replace(block, **layers)  # type: ignore[arg-type]

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from h3.checkpoint.model_configs import DitConfig
+from h3.config.linear_settings import Arithmetic
 from h3.config.settings import CacheSettings
 from h3.core.layout import Kind, Layout
 from h3.core.schedule import Schedule
 from h3.events import Monitor
 from h3.kernels.block import Rope
+from h3.kernels.product import choose_product
 from h3.models.dit.block_store import Blocks
 from h3.models.dit.forward import Run, Stream
 from h3.models.dit.load import Loader
@@ -28,12 +30,18 @@ _SCHEDULES_KEPT = 2
 
 class Dit:
     def __init__(
-        self, config: DitConfig, loader: Loader, monitor: Monitor, *, fp8: bool = False, split: Split | None = None
+        self,
+        config: DitConfig,
+        loader: Loader,
+        monitor: Monitor,
+        *,
+        linear: Arithmetic = "plain",
+        split: Split | None = None,
     ) -> None:
         """With no `split`, every block is on the device."""
         self.config, self.device, self.kernels = config, loader.device, loader.kernels
         self._tables: dict[tuple[Schedule, Soft, object], Tables] = {}
-        self.blocks = Blocks(config, loader.device, fp8=fp8)
+        self.blocks = Blocks(config, loader.device, product=choose_product(linear, loader.kernels))
         self.arrange(loader, split or Split(resident=config.num_layers), monitor)
 
     def arrange(self, loader: Loader, split: Split, monitor: Monitor) -> None:

@@ -99,7 +99,7 @@ def _essence(settings: Settings) -> dict[str, Any]:
 
 def _differences(made_with: dict[str, Any], preset: dict[str, Any]) -> list[str]:
     """A record holds what ran, where a preset may leave the choice to the card or to a LoRA."""
-    open_ended = {"fp8"} if preset["fp8"] == "auto" else set()
+    open_ended = {"fp8", "linear"} if "auto" in (preset["fp8"], preset["linear"]) else set()
     if made_with["turbo"]:
         open_ended |= {"video_shift", "audio_shift", "turbo"}
     return [name for name, value in preset.items() if name not in open_ended and made_with[name] != value]

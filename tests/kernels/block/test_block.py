@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from h3.errors import InputError
-from h3.kernels.block import Fp8Rows, Modulation, Residual, Rope, choose_kernels, torch_ops
+from h3.kernels.block import Modulation, Residual, Rope, ScaledRows, choose_kernels, torch_ops
 from h3.kernels.block.operands import FP8
 
 SLOTS = 3
@@ -34,7 +34,7 @@ def takes(gives):
 
 def assert_same_rows(ours, in_torch):
     """Rounding may tip a value into the next code, so each is allowed one step of its type."""
-    if isinstance(in_torch, Fp8Rows):
+    if isinstance(in_torch, ScaledRows):
         torch.testing.assert_close(ours.scales, in_torch.scales, rtol=1e-2, atol=0)
         ours, in_torch = (x.values.float() * x.scales / in_torch.scales for x in (ours, in_torch))
         assert (ours - in_torch).norm() < 0.01 * in_torch.norm()
@@ -120,7 +120,7 @@ def test_the_last_rows_past_2_31_elements(kernels, draw, kernel):
         return draw(2**31 // torch.Size(shape).numel() + 99, *shape, dtype=torch.bfloat16)
 
     def last(result):
-        return Fp8Rows(*(part[-64:] for part in result)) if isinstance(result, Fp8Rows) else result[-64:]
+        return ScaledRows(*(part[-64:] for part in result)) if isinstance(result, ScaledRows) else result[-64:]
 
     if kernel == "add_norm":
         x, gain = large(5376), draw(5376)

@@ -6,7 +6,7 @@ from tests.support.cross_compile import SHARED_MEMORY, cross_compile
 
 
 def launch_at_full_width(capability):
-    from h3.kernels.block import fp8, norm, rope, swiglu, take
+    from h3.kernels.block import eight_bit, norm, rope, swiglu, take
 
     def zeros(*shape):
         return torch.zeros(shape, dtype=torch.bfloat16)
@@ -17,7 +17,7 @@ def launch_at_full_width(capability):
         swiglu.swiglu(zeros(16, 28672), dtype)
         take.take(zeros(56, 128), torch.zeros(1, 56, dtype=torch.int32), dtype)
     if capability >= 89:
-        fp8.quantise(zeros(16, 7168))
+        eight_bit.quantise(zeros(16, 7168))
     qkv = zeros(16, 3, 56, 128)
     rope.norm_rope(qkv, zeros(2, 128), Rope.from_angles(torch.zeros(16, 48), 128), 1e-5, qkv)
 

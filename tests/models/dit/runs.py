@@ -21,13 +21,17 @@ CONFIG = DitConfig(
 )
 
 
+def arithmetic(settings):
+    return "fp8" if settings.linear_layers == "auto" else settings.linear_layers
+
+
 def prepared(device, layout=None, steps=10, tensors=None, **settings):
     """A Run and its Workload."""
     settings, layout, world = load_settings(**settings), layout or mixed_layout(), World()
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
     kernels = choose_kernels(settings.kernels, device)
     tensors = tensors or SeededTensors(names.wanted(CONFIG).shapes, device)
-    dit = Dit(CONFIG, Loader(tensors, device, dtype, kernels), Monitor(), fp8=settings.fp8)
+    dit = Dit(CONFIG, Loader(tensors, device, dtype, kernels), Monitor(), linear=arithmetic(settings))
     work = Workload.of(layout, CONFIG, device, steps)
     attention = plan_attention(settings.attention, layout, steps=steps, head_dim=128, dtype=dtype, device=device)
     run = dit.prepare(

@@ -19,6 +19,7 @@ from h3.config.presets import load_settings
 from h3.core.layout import Given, Kind, build_layout
 from h3.events import Monitor
 from h3.kernels.block import choose_kernels
+from h3.kernels.product import choose_product
 from h3.models.dit import names
 from h3.models.dit.load import Loader
 from h3.models.dit.model import Dit
@@ -34,6 +35,7 @@ WANTED = names.wanted(CONFIG)
 LAYOUT = build_layout(torch.full((21,), Kind.TEXT), [Given("video", (2, 4, 6), 7)], (7, 8, 10), 15)
 RESIDENT = Split(5)
 SPARSE = {"preset": "fast", "attention": {"sparse": {"min_rows": 0}}}
+INT8 = {"linear": "int8"}
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +66,7 @@ class Runner:
         tensors = Shards([folder / "transformer" / file], WANTED, Fused("interleaved", 2))
         self.loader = Loader(tensors, device, dtype, choose_kernels("auto", device))
         self.lora = read_lora(folder / "lora", WANTED.shapes, 2, "fl2va")
-        self.dit = Dit(CONFIG, self.loader, Monitor(), fp8=bool(self.settings.fp8), split=Split(0))
+        self.dit = Dit(CONFIG, self.loader, Monitor(), linear=runs.arithmetic(self.settings), split=Split(0))
         self.work = Workload.of(self.layout, CONFIG, device, 10)
 
     def prepare(self, split=RESIDENT, scale=0):
@@ -85,7 +87,10 @@ class Runner:
 
 @pytest.mark.parametrize(
     ("file", "settings"),
-    [("plain", {}), ("original", {"cache": {}}), ("int8", {}), ("gguf", SPARSE), ("fp8", SPARSE), ("plain", SPARSE)],
+    [
+        *[("plain", {}), ("original", {"cache": {}}), ("int8", {})],
+        *[("gguf", SPARSE), ("fp8", SPARSE), ("plain", SPARSE), ("int8", INT8), ("original", INT8)],
+    ],
 )
 def test_where_blocks_rest_does_not_change_a_byte(folder, device, file, settings):
     run = Runner(folder, device, file, **settings)
@@ -95,7 +100,7 @@ def test_where_blocks_rest_does_not_change_a_byte(folder, device, file, settings
     assert (run.dit.blocks.count("device"), run.dit.blocks.count("pinned")) == (1, 2)
     assert torch.equal(run(Split(0, 1)), plain)
     # A library may add up a smaller product in another order, and 8-bit rounding magnifies that.
-    tolerance = 0.03 if settings == SPARSE else 5e-3 if device.type == "cuda" else 1e-5
+    tolerance = 0.03 if settings in (SPARSE, INT8) else 5e-3 if device.type == "cuda" else 1e-5
     assert relative_error(run(Split(2, 1, chunks=3), scale=1), adapted) < tolerance
 
 
@@ -116,15 +121,15 @@ def test_an_fp8_file_is_not_rounded_again(folder, device):
     assert torch.equal(values.float() * scales, restored)
 
 
-@pytest.mark.parametrize("fp8", [False, True])
-def test_a_small_lora_does_not_round_away(folder, device, fp8):
+@pytest.mark.parametrize("linear", ["plain", "fp8", "fp8-tensor", "int8"])
+def test_a_small_lora_does_not_round_away(folder, device, linear):
     """At this scale, merging into bfloat16 weights would keep under a third of the change."""
-    run, prefix = Runner(folder, device, dtype=torch.bfloat16, fp8=fp8), names.block_prefix(0)
+    run, prefix = Runner(folder, device, dtype=torch.bfloat16), names.block_prefix(0)
     loader = replace(run.loader, adapters=Adapters([(run.lora, 2e-3)]))
-    plain = loader.block(prefix, fp8=fp8)
+    plain = loader.block(prefix, product=choose_product(linear, loader.kernels))
     adapted = loader.adapt(plain, prefix, CONFIG, device)
     x = torch.randn(4000, 64, generator=torch.Generator().manual_seed(0)).to(device, torch.bfloat16)
-    taken = loader.kernels.quantise(x) if fp8 else x
+    taken = loader.kernels.quantise(x, plain.qkv.takes)
     low = loader.adapters.low_rank(
         [prefix + name for name in names.BLOCK_LAYERS["qkv"]], (256, 64), device, torch.float32
     )

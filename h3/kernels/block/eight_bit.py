@@ -1,0 +1,69 @@
+"""Quantise to FP8 or INT8, one scale a row: as a kernel of its own, or through `store_row` at the end of another."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from h3.kernels.block.operands import FP8, FP8_MAX, INT8_MAX, MIN_PEAK, Rows, empty_rows
+
+_FP8_MAX = tl.constexpr(FP8_MAX)
+_INT8_MAX = tl.constexpr(INT8_MAX)
+_MIN_PEAK = tl.constexpr(MIN_PEAK)
+_ROUNDER = tl.constexpr(1.5 * 2**23)  # added to a small float32, it leaves the nearest integer in the low bits
+
+
+def row_launch(width: int) -> dict[str, int]:
+    """Launch options for a program that holds a whole row in registers."""
+    block = triton.next_power_of_2(width)
+    return {"BLOCK": block, "num_warps": min(max(block // 1024, 4), 16)}
+
+
+@triton.jit
+def _mix_fours(values: tl.tensor, APART: tl.constexpr) -> tl.tensor:
+    """Twice ConvRot's 4 x 4 rotation, of each four values that lie `APART` columns from one another."""
+    x = tl.reshape(values, (values.shape[0] // (4 * APART), 2, 2, APART))
+    sums = tl.sum(x, axis=1, keep_dims=True)
+    differences = 2 * x - sums
+    return tl.reshape(sums + (tl.sum(differences, axis=2, keep_dims=True) - differences), values.shape)
+
+
+@triton.jit
+def store_row(
+    values: tl.tensor, out: tl.tensor, scale_out: tl.tensor, row: tl.tensor, mask: tl.tensor, WIDTH: tl.constexpr
+) -> None:
+    """Store a row of float32 `values` at the pointers `out`. With `scale_out`, in 8 bits, and its scale there."""
+    if out.dtype.element_ty == tl.int8:
+        # The rotation of `rotation_group(WIDTH)` columns, in up to four steps. Each step doubles the row's length.
+        shrink = 1.0 / _INT8_MAX
+        for step in tl.static_range(4):
+            if WIDTH % (4 << 2 * step) == 0:
+                values = _mix_fours(values, 1 << 2 * step)
+                shrink *= 0.5
+        peak = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK)
+        # An integer cannot be a NaN, so the scale carries one on. A rotation has spread it over its whole group.
+        tl.store(scale_out + row, peak * shrink + 0.0 * tl.sum(tl.where(mask, values, 0.0)))
+        values = tl.fma(values, _INT8_MAX / peak, _ROUNDER).to(tl.int32, bitcast=True)
+    elif scale_out is not None:
+        scale = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK) / _FP8_MAX
+        tl.store(scale_out + row, scale)
+        values = values * (1.0 / scale)  # the cast saturates, so a rounding past the top is harmless
+    tl.store(out, values.to(out.dtype.element_ty), mask=mask)
+
+
+@triton.jit
+def _quantise(x: tl.tensor, out: tl.tensor, scale_out: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    columns = tl.arange(0, BLOCK)
+    mask = columns < WIDTH
+    values = tl.load(x + row * WIDTH + columns, mask=mask, other=0.0).to(tl.float32)
+    store_row(values, out + row * WIDTH + columns, scale_out, row, mask, WIDTH)
+
+
+def quantise(x: Tensor, dtype: torch.dtype = FP8) -> Rows:
+    if dtype.itemsize > 1:
+        return x.to(dtype)
+    rows, width = x.shape
+    result, *out = empty_rows(rows, width, dtype, x.device)
+    _quantise[(rows,)](x.contiguous(), *out, width, **row_launch(width))
+    return result

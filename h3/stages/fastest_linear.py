@@ -1,0 +1,127 @@
+"""Settle `auto` linear layers by timing each product that the card has. The times are kept for the next run."""
+
+import json
+import logging
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+
+from h3.checkpoint.model_configs import DitConfig
+from h3.config.linear_settings import Arithmetic
+from h3.config.settings import Settings
+from h3.errors import InputError, one_line
+from h3.kernels.block import BlockKernels
+from h3.kernels.product import choose_product
+from h3.media import replacing
+from h3.planning.linear_choice import candidates, settle_linear
+from h3.planning.machine import Machine
+from h3.planning.timings import timings_path
+
+log = logging.getLogger(__name__)
+
+Rates = dict[str, float]  # TFLOP/s by arithmetic, and 0 for one that does not run
+
+_REVISION = 1  # raise it when a product's speed changes
+_MOST_KEPT = 16  # cards and library versions
+_ROWS, _WIDTH, _OUTPUTS = 4096, 5376, 7168  # a tenth of Std's rows through one of Q, K and V: 250 MiB while it runs
+_REPEATS = 20
+# INT8 is the more accurate, and a file's own values need no second rounding. Another must be this much faster.
+_LEAD_OVER_INT8, _LEAD_OVER_FILE = 1.05, 1.25
+
+
+class LinearTimer:
+    """Times each arithmetic at most once, even if the times cannot be written to disk."""
+
+    def __init__(self, kernels: BlockKernels, device: torch.device) -> None:
+        self._kernels, self._device = kernels, device
+        self._rates: Rates = {}
+        self._fault = ""  # why the last product that failed did so
+        self._said: set[Arithmetic] = set()
+
+    def choose(self, config: DitConfig, settings: Settings, machine: Machine, in_file: str | None = None) -> Arithmetic:
+        """What `settings` come to. Raises if it does not run. `in_file` is as in `Weights`."""
+        asked = settle_linear(config, settings, machine)[0].linear_layers
+        if asked != "auto" and (asked == "plain" or machine.cpu):
+            return asked
+        rates = self.rates(candidates(config, settings, machine) if asked == "auto" else [asked])
+        if not any(rates.values()):
+            remedy = f'Set linear = "{"plain" if asked == "auto" else "auto"}".'
+            raise InputError(f"Linear layers in {' or '.join(rates)} do not run here ({self._fault}). {remedy}")
+        chosen = fastest(rates, in_file)
+        if len(rates) > 1 and chosen not in self._said:
+            self._said.add(chosen)
+            timed = ", ".join(f"{name} {rate:.0f}" if rate else f"{name} does not run" for name, rate in rates.items())
+            own = ", as in the DiT's file" if in_file and chosen.startswith(in_file) else ""
+            log.info("Linear layers in %s%s. TFLOP/s on this card: %s", chosen, own, timed)
+        return chosen
+
+    def rates(self, names: Sequence[Arithmetic]) -> dict[Arithmetic, float]:
+        if not self._rates.keys() >= set(names):
+            kept, key = _read(), self._key()
+            self._rates = kept.pop(key, {}) | self._rates
+            if missing := [name for name in names if name not in self._rates]:
+                self._rates |= {name: self._rate(name) for name in missing}
+                # A failure may pass, as when a compiler is installed, so it is not kept.
+                _write(kept | {key: {name: rate for name, rate in self._rates.items() if rate}})
+        return {name: self._rates[name] for name in names}
+
+    def _key(self) -> str:
+        libraries = [f"{name} {import_module(name).__version__}" for name in sorted({"torch", self._kernels.name})]
+        return ", ".join([torch.cuda.get_device_name(self._device), platform.system(), *libraries, f"r{_REVISION}"])
+
+    def _rate(self, arithmetic: Arithmetic) -> float:
+        try:
+            with torch.cuda.device(self._device):
+                return 2e-12 * _ROWS * _WIDTH * _OUTPUTS / self._seconds(arithmetic)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, ValueError) as error:
+            self._fault = one_line(error)
+            return 0.0
+
+    def _seconds(self, arithmetic: Arithmetic) -> float:
+        """The least of several, which leaves out compiling, the card's waking up and other programs' work."""
+        product, generator = choose_product(arithmetic, self._kernels), torch.Generator(self._device).manual_seed(0)
+        assert product
+        draw = {"generator": generator, "device": self._device, "dtype": torch.bfloat16}
+        x, weight = (self._kernels.quantise(torch.randn(n, _WIDTH, **draw), product.takes) for n in (_ROWS, _OUTPUTS))
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(_REPEATS)]
+        for mark in marks:
+            for _ in range(3):
+                product.multiply(x, weight, torch.bfloat16)
+            mark.record()
+        marks[-1].synchronize()
+        return min(start.elapsed_time(end) for start, end in pairwise(marks)) / 3e3
+
+
+def fastest(rates: Mapping[Arithmetic, float], in_file: str | None) -> Arithmetic:
+    def merit(name: Arithmetic) -> float:
+        if in_file:
+            return rates[name] * (_LEAD_OVER_FILE if name.startswith(in_file) else 1)
+        return rates[name] * (_LEAD_OVER_INT8 if name == "int8" else 1)
+
+    return max(rates, key=merit)
+
+
+def _path() -> Path:
+    return timings_path().with_name("linear.json")
+
+
+def _read() -> dict[str, Rates]:
+    try:
+        stored = json.loads(_path().read_bytes())
+        return {key: {n: float(rate) for n, rate in rates.items() if 0 < rate < 1e6} for key, rates in stored.items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def _write(kept: dict[str, Rates]) -> None:
+    with suppress(OSError, InputError):  # a read-only home must not stop a job
+        _path().parent.mkdir(parents=True, exist_ok=True)
+        with replacing(_path()) as partial:
+            partial.write_text(json.dumps(dict(list(kept.items())[-_MOST_KEPT:]), indent=2))
