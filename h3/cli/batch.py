@@ -13,7 +13,7 @@ from h3.checkpoint.model_configs import RELEASED
 from h3.cli.flags import Backend, Config, Device, Gpus, Model, ModelFlags, Preset, model_flags
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
-from h3.config.presets import Choices
+from h3.config.presets import Choices, for_many_jobs
 from h3.config.settings import Settings
 from h3.core.paths import typed_path
 from h3.editing.takes import MAX_TAKES
@@ -62,7 +62,7 @@ def batch(
     defaults["takes"] = takes
     overrides = machine.overrides() | llm_overrides(llm, llm_url)
     choices = Choices.read(preset, config, **overrides, **({"attention": {"backend": attention}} if attention else {}))
-    settings = choices.settings()
+    settings = for_many_jobs(choices.settings())
 
     from h3.batch.runner import Batch
     from h3.parallel.launch import launch

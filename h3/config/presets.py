@@ -57,6 +57,12 @@ def load_settings(
     return Choices.read(preset, config, **overrides).settings()
 
 
+def for_many_jobs(settings: Settings) -> Settings:
+    """With the defaults of a server or a batch, where each job is likely to bring a new prompt."""
+    unsaid = settings.memory.keep_text_encoder is None
+    return load_settings(settings, memory={"keep_text_encoder": True}) if unsaid else settings
+
+
 def preset_in(config: str | os.PathLike[str]) -> str | None:
     """The preset that a settings file names."""
     return read_toml(Path(config)).get("preset")

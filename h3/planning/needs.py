@@ -11,6 +11,7 @@ from typing import Any
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry, Size
+from h3.models.encoders.qwen_config import LanguageConfig
 from h3.models.offload.split import SLOTS
 
 TILE, TILE_STEP = 256, 192  # the video VAE's, in pixels
@@ -111,6 +112,11 @@ class Needs:
             embedding + tower + max(1.3 * layer, embedding / 2) + self.text_rows * (3 * wide + 10 * hidden)
         ) * self.item
         return int(max(words + self.scaled(_WORKSPACES), self.encode_media()))
+
+    @property
+    def text_layer(self) -> int:
+        """Bytes of one layer of the text encoder. One that stays quantised takes fewer."""
+        return LanguageConfig.of(self.parts["text_encoder"]).layer_elements * self.item
 
     def encode_media(self) -> int:
         width = self.parts["vae"].get("block_out_channels", [128])[0]

@@ -7,6 +7,7 @@ from typing import Literal
 
 from h3.core.geometry import FPS
 from h3.errors import InputError
+from h3.models.encoders.qwen_config import LAYERS as TEXT_LAYERS
 from h3.models.offload.split import Split
 from h3.planning.machine import GIB, Machine, gpu_overhead
 from h3.planning.needs import Needs
@@ -21,6 +22,7 @@ _SLACK = 1.15  # working memory is multiplied by this, for the gaps that the all
 # The most of the host's free memory that a job plans to use when it pins blocks, unless a budget is given. Pinned pages
 # cannot be swapped out or used by anything else.
 _PINNED_SHARE = 0.6
+_TEXT_SHARE = 0.9  # keeping text encoder layers saves only seconds, so they never fill the card past this share
 _CHUNKS = (1, 2, 4, 8, 14, 28, 56)  # pieces to run attention and the MLP in; the first that fits is used
 _TILES = (14, 7, 4, 2, 1)  # tiles to decode at once; likewise
 
@@ -37,6 +39,7 @@ class Room:
     blocks: int  # how many of the DiT's blocks may stay
     tiles: int  # decoded at once
     budget: int | None
+    text_layers: int = 0  # how many of the text encoder's may stay
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,10 @@ class Placement:
     peaks: Mapping[Stage, int]  # bytes of tensors on the GPU
     budget: int | None
     host_bytes: int  # for all ranks, beside the page cache
+    text_layers: int = 0  # of the text encoder's, which stay on the GPU from job to job
 
     def room(self, stage: Stage) -> Room:
-        return Room(self.together, self.kept[stage], self.tiles, self.budget)
+        return Room(self.together, self.kept[stage], self.tiles, self.budget, self.text_layers)
 
     @property
     def gpu_bytes(self) -> int:
@@ -71,9 +75,10 @@ class Placement:
         }
         where = ", ".join(f"{count} {place}" for place, count in places.items() if count)
         chunks = f"; attention and the MLP in {split.chunks} chunks" if split.chunks > 1 else ""
+        text = f"; {self.text_layers} text encoder layers stay too" if self.text_layers else ""
         limit = f" of {self.budget / GIB:.1f}" if self.budget else ""
         memory = f"about {self.gpu_bytes / GIB:.1f} GiB{limit} on the GPU and {self.host_bytes / GIB:.1f} on the host"
-        return f"Blocks: {where}{chunks}; {memory}"
+        return f"Blocks: {where}{chunks}{text}; {memory}"
 
 
 def place(needs: Needs, machine: Machine) -> Placement:
@@ -88,7 +93,9 @@ def place(needs: Needs, machine: Machine) -> Placement:
     layers, vaes = needs.config.num_layers, needs.video_decoder + needs.audio_vae
     alone = {"encode": needs.encode(), "denoise": needs.denoise(1, False), "decode": needs.decode(_TILES[0])}
     beside = alone | {"decode": alone["decode"] - needs.video_decoder}
-    together = needs.blocks(layers) + vaes + _SLACK * max(beside.values()) <= room
+    everything = needs.blocks(layers) + vaes + _SLACK * max(beside.values())
+    together, text_layers = everything <= room, _text_layers(needs, machine, everything, room)
+    others = vaes + text_layers * needs.text_layer
 
     def resident(working: int) -> int:
         return max(count for count in range(layers + 1) if not count or needs.blocks(count) + _SLACK * working <= room)
@@ -102,10 +109,10 @@ def place(needs: Needs, machine: Machine) -> Placement:
     held = min(resident(denoise), layers if denoise == alone["denoise"] else layers - 1)
     kept = {stage: layers if together else min(held, resident(nbytes)) for stage, nbytes in working.items()}
     peaks = {
-        stage: needs.blocks(kept[stage]) + (beside[stage] + vaes if together else working[stage]) for stage in working
+        stage: needs.blocks(kept[stage]) + (beside[stage] + others if together else working[stage]) for stage in working
     }
     pinned, host = _pin(needs, machine, held, max(peaks.values()) if machine.cpu or machine.unified else 0)
-    return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget, host)
+    return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget, host, text_layers)
 
 
 def room_for_vaes(needs: Needs, machine: Machine, stage: Literal["encode", "decode"]) -> Room:
@@ -125,7 +132,15 @@ def room_beside(working: float, purpose: str, blocks: tuple[int, ...], needs: Ne
         raise DoesNotFit(f"This clip needs {needed} GiB of GPU memory {purpose}, and may have {allowed:.1f}.")
     _host_room(needs, machine, 0, working if machine.cpu else 0)
     kept = max(count for count in range(len(blocks) + 1) if sum(blocks[:count]) + working <= room)
-    return Room(sum(blocks) + working + needs.video_decoder + needs.audio_vae <= room, kept, _TILES[0], budget)
+    everything = sum(blocks) + working + needs.video_decoder + needs.audio_vae
+    return Room(everything <= room, kept, _TILES[0], budget, _text_layers(needs, machine, everything, room))
+
+
+def _text_layers(needs: Needs, machine: Machine, taken: float, room: float) -> int:
+    """How many fit beside the `taken` bytes. A CPU has them in the page cache already."""
+    if machine.cpu or not needs.settings.memory.keep_text_encoder:
+        return 0
+    return int(max(0, min(TEXT_LAYERS, (_TEXT_SHARE * room - taken) / needs.text_layer)))
 
 
 def _budget(needs: Needs, machine: Machine) -> tuple[int | None, int]:

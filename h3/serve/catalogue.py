@@ -8,7 +8,7 @@ from h3.bodies import map_media
 from h3.changes import Change, Edit, Extend, Upscale
 from h3.checkpoint.loras.choose import lora_folders, loras_in, split_scale
 from h3.checkpoint.model_configs import find_model
-from h3.config.presets import load_settings, overlay, preset_names
+from h3.config.presets import for_many_jobs, load_settings, overlay, preset_names
 from h3.config.settings import Settings
 from h3.errors import InputError
 from h3.planning.recipe import MAX_LORAS
@@ -32,8 +32,8 @@ class Catalogue:
     def __init__(self, options: ServeOptions, uploads: Uploads) -> None:
         self._options, self._uploads = options, uploads
         self.presets = preset_names()
-        self._settings = {name: load_settings(name, options.config, **options.overrides) for name in self.presets}
-        usual = load_settings(options.preset, options.config, **options.overrides)
+        self._settings = {name: self._load(name) for name in self.presets}
+        usual = self._load(options.preset)
         self.preset = options.preset or next(name for name in self.presets if self._settings[name] == usual)
         self.configs = find_model(options.model, files=usual.files)
         self.geometry = self.configs.geometry
@@ -102,6 +102,9 @@ class Catalogue:
     @staticmethod
     def with_media(fields: dict[str, Any], resolve: Callable[[Any], Path]) -> Request:
         return _with_media(Request, fields, resolve)
+
+    def _load(self, preset: str | None) -> Settings:
+        return for_many_jobs(load_settings(preset, self._options.config, **self._options.overrides))
 
     def _lora_paths(self, loras: list[Any]) -> list[str]:
         known = self.loras() if loras else {}

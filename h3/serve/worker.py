@@ -108,11 +108,13 @@ class Worker:
         return Answer()
 
     def _expand(self, request: Request) -> Answer:
-        from h3.expansion import Expander
+        from h3.expansion import Expander, runs_here
         from h3.inputs import prepare_inputs
 
         if not self._leads:
             return Answer()
+        if runs_here(self._pipeline.settings.expansion, request.prompt):
+            self._pipeline.models.release()  # the language model takes what is free on the card
         inputs = prepare_inputs(request, self._pipeline.models.configs.geometry)
         expander, monitor = Expander(self._pipeline.settings.expansion), Monitor(self._report, self._link)
         try:

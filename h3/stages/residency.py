@@ -123,6 +123,7 @@ class Models:
     def make_room(self, stage: Stage, room: Room, *, enforce: bool, gpus: int) -> None:
         """Free what this stage has no room for. With `enforce`, the allocator keeps to the room's budget."""
         self._allocator.follow(room, enforce=enforce, gpus=gpus)
+        self.text_encoder.keep(room.text_layers)
         self.audio_vae.stays = room.together
         if not room.together:
             self.audio_vae.release()
@@ -140,6 +141,7 @@ class Models:
 
     def release(self) -> None:
         """Leave the card empty. The next job loads what it needs again."""
+        self.text_encoder.keep(0)
         self.audio_vae.release()
         vars(self).pop("video_vae", None)
         self.release_dit()

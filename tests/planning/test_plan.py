@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import h3
 from h3.checkpoint.model_configs import RELEASED, find_model
-from h3.config.presets import load_settings
+from h3.config.presets import for_many_jobs, load_settings
 from h3.planning import timings
 from h3.planning.machine import CONTEXT, Machine
 from h3.planning.needs import Weights
@@ -40,6 +40,23 @@ def planned(gpu, host=64, preset="exact", capability=(9, 0), settings=None, gpus
 def test_an_80_gb_card_keeps_everything_and_chunks_nothing(preset, seconds):
     placement = planned(79, preset=preset, seconds=seconds).placement
     assert (placement.together, placement.split.resident, placement.split.chunks, placement.tiles) == (True, 50, 1, 14)
+
+
+@given(st.floats(12, 160), st.sampled_from(["exact", "turbo4"]))
+def test_text_encoder_layers_take_only_what_is_left_over(gpu, preset):
+    plain = planned(gpu, preset=preset).placement
+    job = planned(gpu, preset=preset, settings={"memory": {"keep_text_encoder": True}})
+    kept, layer = job.placement, job.needs.text_layer
+    assert (plain.text_layers, plain.split, plain.together) == (0, kept.split, kept.together)
+    assert kept.peaks == {stage: peak + kept.text_layers * layer for stage, peak in plain.peaks.items()}
+    assert not kept.text_layers or (kept.together and kept.gpu_bytes < 0.9 * gpu * GIB)
+    assert gpu < 120 or kept.text_layers == 50
+
+
+@pytest.mark.parametrize(("said", "kept"), [(None, True), (False, False)])
+def test_servers_and_batches_keep_the_text_encoder_unless_told_not_to(said, kept):
+    settings = for_many_jobs(load_settings("turbo4", memory={"keep_text_encoder": said}))
+    assert (settings.memory.keep_text_encoder, settings.steps_given) == (kept, False)
 
 
 def test_small_cards_stream_and_long_clips_are_chunked():
