@@ -1,13 +1,15 @@
 """One clip through the whole pipeline, with its times and memory beside its plan's."""
 
+import hashlib
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
+from h3.bench.host_peak import host_peak
 from h3.events import Progress
 from h3.pipeline import Pipeline
 from h3.planning.placement import GIB
@@ -17,11 +19,10 @@ _PLANNED_AS = {"load": "denoise", "prepare": "denoise"}
 
 
 def watched_clip(pipeline: Pipeline, request: Request, *, host: bool = False) -> dict[str, Any]:
-    """With `host`, the process's memory is sampled at the end of every stage and step, which takes a little time."""
+    """With `host`, the process's memory is watched too."""
     plan = pipeline.plan(request).placement
     peaks: dict[str, int] = {}
     in_use: dict[str, float] = {}
-    on_host = [0]
     steps: list[float] = []
     last = time.perf_counter()
 
@@ -36,15 +37,16 @@ def watched_clip(pipeline: Pipeline, request: Request, *, host: bool = False) ->
         if progress.stage == "denoise" or progress.done == progress.total:
             free, total = torch.cuda.mem_get_info()
             in_use[stage] = (total - free) / GIB
-            on_host.append(_host_bytes() if host else 0)
         last = time.perf_counter()
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, host_peak() if host else nullcontext([]) as on_host:
         start = time.perf_counter()
         clip = pipeline.generate(request, output=Path(folder, "clip.mp4"), on_progress=watch)
         total = time.perf_counter() - start
+    made = {"picture": clip.frames, "sound": clip.audio}
     return {
         "clip": f"{clip.record.width}x{clip.record.height}, {len(clip.frames)} frames, {clip.record.attention}",
+        "SHA-256": {name: hashlib.sha256(data.tobytes()).hexdigest()[:16] for name, data in made.items()},
         "plan": plan.summary,
         "in all, s": total,
         "stages, s": clip.timings,
@@ -53,9 +55,5 @@ def watched_clip(pipeline: Pipeline, request: Request, *, host: bool = False) ->
         "estimate, GiB": {stage: nbytes / GIB for stage, nbytes in plan.peaks.items()},
         "estimate over peak": plan.gpu_bytes / max(peaks.values()),
         "in use on the card at the end of each stage, GiB": in_use,
-        **({"host beside the page cache, GiB": max(on_host) / GIB} if host else {}),
+        **({"host beside the page cache, GiB": on_host[0] / GIB} if host else {}),
     }
-
-
-def _host_bytes() -> int:
-    return sum(mapping.rss for mapping in psutil.Process().memory_maps() if not Path(mapping.path).is_file())

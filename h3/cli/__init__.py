@@ -8,6 +8,7 @@ import typer
 from h3.cli.batch import batch
 from h3.cli.bench import bench
 from h3.cli.compare import compare
+from h3.cli.doctor import doctor
 from h3.cli.download import download
 from h3.cli.editing import edit, extend, story, upscale
 from h3.cli.export import decode, export
@@ -43,6 +44,7 @@ def build_app() -> typer.Typer:
         export,
         batch,
         serve,
+        doctor,
         download,
         verify,
         inspect,

@@ -20,6 +20,7 @@ NAMES = {
     "clip": "clip_time",
     "quick": "quick_command",
     "memory": "memory_budgets",
+    "small-card": "small_card",
     "streaming": "streaming_cost",
     "turbo": "turbo",
     "attention": "attention_speed",

@@ -15,10 +15,10 @@ def find_for_machine(
 ) -> ModelConfigs:
     """The machine is looked at only if there is a choice to make."""
     configs = find_model(model, offline=offline, files=settings.files)
-    return replace(configs, measure_room=partial(_largest_file, device, settings.memory))
+    return replace(configs, measure_room=partial(largest_file, device, settings.memory))
 
 
-def _largest_file(device: str | None, limits: MemorySettings) -> int:
+def largest_file(device: str | None, limits: MemorySettings) -> int:
     """Bytes. A file that neither the card nor the host can hold is read from the disk again at every step.
 
     It goes by all the memory and not by what is free, so that the same machine always takes the same file.

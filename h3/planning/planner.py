@@ -47,7 +47,10 @@ def plan_job(
 
 def with_more_slots(job: Job, count: int) -> Job:
     """The job, planned again with `count` more sets of AdaLN values in host memory."""
-    needs = replace(job.needs, slots=job.needs.slots + count)
+    return with_needs(job, replace(job.needs, slots=job.needs.slots + count))
+
+
+def with_needs(job: Job, needs: Needs) -> Job:
     return replace(job, needs=needs, fit=_fit(needs, job.machine))
 
 

@@ -88,3 +88,11 @@ def test_one_wrong_bit_in_a_download_is_found(hub):
     path.write_bytes(data)
     outcome = check_files(models, "vae")
     assert (outcome.passed, "wrong SHA-256" in outcome.detail) == (False, True)
+
+
+@pytest.mark.gpu
+def test_sound_files_pass_on_a_gpu(verify, tmp_path):
+    dit = write.quantised(write.prune(write.cast(write.original_dit(DEMO), torch.float32)), write.int8)[0]
+    path = write.save(dit, tmp_path / "minimax_h3_fl2va_pruned_int8_convrot.safetensors")
+    status, report = verify(path, "--device", "cuda")
+    assert (status, [mark for mark, _ in report.values()][:9]) == (0, ["ok"] * 9), report
