@@ -53,11 +53,12 @@ def _context(device: torch.device) -> Iterator[None]:
 
 
 def tensor_map(matrix: Tensor, box: tuple[int, int]) -> ctypes.Array[ctypes.c_char]:
-    """Describes a bf16 matrix to the copy engine, for swizzled boxes of (rows, 64 columns). Rows past it read 0."""
+    """Describes a matrix to the copy engine, for swizzled boxes of rows of 128 bytes. Rows past its end read 0."""
+    kind = {1: "UINT8", 2: "BFLOAT16", 4: "FLOAT32"}[matrix.element_size()]  # to a plain copy only the size matters
     with _context(matrix.device):
         described = _checked(
             driver.cuTensorMapEncodeTiled(
-                driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+                getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
                 2,
                 matrix.data_ptr(),
                 [driver.cuuint64_t(size) for size in reversed(matrix.shape)],
