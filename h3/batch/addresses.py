@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from h3.core.paths import typed_path
+from h3.core.paths import allowed_name, typed_path
 from h3.core.uris import UriContent, resolve_uri
 from h3.errors import InputError
 from h3.media.output import replacing
@@ -38,7 +38,7 @@ def resolve(uri: str, *, folder: Path, cache: Path) -> Path:
 
     def keep(content: UriContent) -> Path:
         name = re.sub(r"[^\w.-]+", "_", content.name)[-40:].lstrip(".") or "media"
-        path = cache / hashlib.sha256(uri.encode(errors="replace")).hexdigest()[:16] / name
+        path = cache / hashlib.sha256(uri.encode(errors="replace")).hexdigest()[:16] / allowed_name(name)
         try:
             if not path.exists():
                 with replacing(path) as partial, partial.open("wb") as file:

@@ -17,6 +17,7 @@ from h3.batch.job_rows import AnyOrder, Row
 from h3.batch.jobfile import MAX_JOBS, read_rows
 from h3.batch.row_orders import kind_of, named_file, read_orders
 from h3.bodies import is_body
+from h3.core.paths import name_fault
 from h3.errors import InputError
 from h3.request import MediaFile
 
@@ -96,6 +97,8 @@ def _given_id(written: object) -> str | None:
         raise InputError(f"The id must be text or a whole number, not {written!r:.80}.")
     if not name.isprintable() or not re.fullmatch(r'(?!\.)[^/\\:*?"<>|]+', name):
         raise InputError(f'The id {written!r:.80} names a file: it cannot start with a dot, or hold any of /\\:*?"<>|.')
+    if fault := name_fault(f"{name}.mp4"):
+        raise InputError(f"The id {written!r:.80} names a file, and {fault}.")
     if len(name.encode()) > _LONGEST_ID:
         raise InputError(f"The id is over the limit of {_LONGEST_ID} bytes.")
     return name

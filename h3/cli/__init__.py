@@ -1,5 +1,6 @@
 """The `h3` command. Exit status 2 means bad input, and 1 a job that failed or a checked prompt with errors."""
 
+import io
 import logging
 import sys
 
@@ -62,8 +63,11 @@ def main(arguments: list[str] | None = None) -> None:
     log, handler = logging.getLogger("h3"), _Stderr()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Windows gives pipes a code page that lacks most letters
     try:
-        build_app()(arguments, prog_name="h3")
+        # On Windows, typer would otherwise expand *, %NAME% and $NAME in every argument, prompts included.
+        build_app()(arguments, prog_name="h3", windows_expand_args=False)
     except H3Error as error:
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -4,21 +4,27 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from h3.core.paths import typed_path
+from h3.core.paths import name_fault, typed_path
 from h3.errors import InputError
 from h3.media.files import printable
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_IN_USE = (5, 32)  # Windows' codes for a file that it will not rename or replace, because a program has it open
+_PATIENCE = 3  # seconds to wait for such a program. A virus scanner or an indexer soon lets go
 
 
 def check_output(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> None:
     """Raise InputError unless a file can be written at `path` and is none of `inputs`. Makes its folder if need be."""
     target, partial = _claim_file(path)
     partial.unlink()
+    if target.exists():
+        with _refusing(path):
+            _require_closed(target)
     if target.exists() and any(file.exists() and target.samefile(file) for file in map(typed_path, inputs)):
         raise InputError(f"The clip would replace its own input, {printable(os.fspath(path))}. Give it another name.")
 
@@ -45,7 +51,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             _sync(partial)
             with suppress(OSError):  # there may be no older file, and not every file system has modes
                 shutil.copymode(target, partial)
-            partial.replace(target)
+            _patiently(partial.replace, target)
     finally:
         partial.unlink(missing_ok=True)
     with suppress(OSError):  # not every file system can sync a folder
@@ -66,9 +72,9 @@ def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
                 _require_empty(target)  # again: something else may have written there meanwhile
             if target.exists():  # it may be a mount point or a shell's working folder, so it must stay the same one
                 for file in files:
-                    file.rename(target / file.name)
+                    _patiently(file.rename, target / file.name)
             else:
-                partial.rename(target)
+                _patiently(partial.rename, target)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -99,6 +105,27 @@ def _claim_folder(path: str | os.PathLike[str]) -> tuple[Path, Path]:
         return target, partial
 
 
+def _require_closed(file: Path) -> None:
+    """Find out now, and not after sampling, that a player still has the last clip open."""
+    try:
+        _patiently(file.rename, file)  # changes nothing
+    except OSError as error:
+        if getattr(error, "winerror", None) in _IN_USE:
+            raise OSError("another program has it open; close that, or give another name") from None
+
+
+def _patiently(rename: Callable[[Path], object], target: Path) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            rename(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
 def _require_empty(folder: Path) -> None:
     if folder.is_file():
         raise OSError("it is a file, not a folder")
@@ -107,6 +134,8 @@ def _require_empty(folder: Path) -> None:
 
 
 def _resolved(path: str | os.PathLike[str]) -> Path:
+    if (name := typed_path(path).name) != ".." and (fault := name_fault(name)):
+        raise OSError(fault)
     target = Path(os.path.realpath(typed_path(path)))
     with suppress(FileNotFoundError):
         target.stat()  # raises for a name that is too long, or a folder that is a file
@@ -125,7 +154,9 @@ def _refusing(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        cause = (error.strerror or str(error)).lower() if isinstance(error, OSError) else "it is not a file's path"
+        cause = (
+            (error.strerror or "").lower() or str(error) if isinstance(error, OSError) else "it is not a file's path"
+        )
         raise InputError(f"Cannot write {printable(os.fspath(path))}: {cause}.") from None
 
 

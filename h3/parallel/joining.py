@@ -115,6 +115,8 @@ def check_place(place: RankPlace, ulysses: int | None, name: DeviceName) -> torc
     if ulysses is not None and (ulysses < 1 or place.ranks % ulysses):
         raise InputError(f"The Ulysses degree must divide the number of ranks, {place.ranks}, and {ulysses} does not.")
     device = choose_device(name)
+    if device.type == "cuda" and place.ranks > 1 and not dist.is_nccl_available():
+        raise InputError("Several GPUs need NCCL, which this torch lacks, as on Windows. Use one GPU, or Linux.")
     if device.type == "cpu" or _is_one_gpu(name):
         return device
     if place.local_ranks > (count := torch.cuda.device_count()):

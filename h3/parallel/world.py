@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from h3.parallel.cuda_streams import Streams
+from h3.parallel.local_store import LocalStore
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class World:
     @cached_property
     def store(self) -> dist.Store:
         """Keys and counters that all replicas see."""
-        return dist.HashStore()
+        return LocalStore()
 
     @cached_property
     def streams(self) -> Streams:

@@ -1,6 +1,5 @@
 """A request's LoRAs, found and checked, and the sampler, steps and shifts that it will run with. No torch."""
 
-import shlex
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from h3.checkpoint.loras.lora import Lora, read_lora
 from h3.checkpoint.loras.turbo_choice import held_lora, preset_lora
 from h3.checkpoint.model_configs import DEMO, DITS, ModelConfigs, Part, dit_part
 from h3.config.settings import USUAL_STEPS, Settings
+from h3.core.paths import shell_word
 from h3.core.sampler_names import ADD_NOISE, MULTISTEP
 from h3.errors import InputError
 from h3.models.dit import names
@@ -117,7 +117,7 @@ def _lora_warnings(lora: Lora, part: Part) -> list[str]:
     if lora.assumed_order:
         warnings.append(
             f"{name} does not say how it orders Q, K and V, and is read as {lora.assumed_order}. If it was trained on "
-            f"one of ComfyUI's checkpoints, give --lora-qkv-order {shlex.quote(name)}=stacked (files.lora_qkv_order)."
+            f"one of ComfyUI's checkpoints, give --lora-qkv-order {shell_word(name)}=stacked (files.lora_qkv_order)."
         )
     return warnings
 

@@ -2,7 +2,7 @@
 
 import mimetypes
 import os
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from h3.core.uris import OverLimit, UriContent, resolve_uri
 from h3.errors import InputError
@@ -45,6 +45,9 @@ class Sources:
                 "This server reads no paths. Upload the file, send it as a data URI, or start with --media-dir."
             )
         try:
+            # On Windows, even to resolve \\host\share would sign in to that host.
+            if PurePath(name).drive.lower() not in ("", self._folder.drive.lower()):
+                raise FileNotFoundError
             path = Path(os.path.realpath(self._folder / name))
             if path.is_relative_to(self._folder) and path.is_file():
                 file = path.open("rb")

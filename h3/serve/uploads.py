@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from h3.core.paths import allowed_name, name_fault
 from h3.errors import InputError
 from h3.media.files import blame
 from h3.media.picture import TooManyPixels, open_picture
@@ -49,7 +50,12 @@ class Uploads:
                 _check(arriving)
             kept = self.folder / digest.hexdigest()[:32] / name
             kept.parent.mkdir(exist_ok=True)
-            return arriving.replace(kept)
+            try:
+                return arriving.replace(kept)
+            except PermissionError:  # Windows cannot replace the same upload while a job reads it
+                if not kept.is_file():
+                    raise
+                return kept
 
     def uri(self, path: Path) -> str:
         return PREFIX + path.relative_to(self.folder).as_posix()
@@ -98,7 +104,8 @@ def file_name(name: str) -> str:
     """The client's own name, for messages, with nothing in it that a path or a header would act on."""
     name = re.sub('[<>:"|?*]', "_", re.split(r"[/\\]", name)[-1])  # Windows allows none of these
     name = "".join(c if c.isprintable() else "_" for c in name).strip().lstrip(".")
-    return name.encode()[-120:].decode(errors="ignore") or "file"
+    name = name.encode()[-120:].decode(errors="ignore") or "file"
+    return allowed_name(name[-119:]) if name_fault(name) else name
 
 
 def _check(path: Path) -> None:

@@ -3,14 +3,13 @@
 import logging
 import os
 import secrets
-import shlex
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from h3.core.paths import typed_path
+from h3.core.paths import shell_word, typed_path
 from h3.errors import Cancelled, DecodeError, H3Error, InputError, one_line
 from h3.latents import SUFFIX, Latents, free_latents_name, latents_of
 from h3.media.exports import check_export
@@ -74,7 +73,7 @@ def safety_copy(latents: Latents, output: Output, world: World) -> Iterator[None
     if outdated and any(file.exists() and outdated.samefile(file) for file in output.inputs):
         outdated = None  # they are what the new clip is made from
     kept: Path = world.share(None if world.rank else _save_under_free_name(latents, clip))
-    advice = f"The latents are kept: run `h3 decode {shlex.quote(str(kept))}`."
+    advice = f"The latents are kept: run `h3 decode {shell_word(kept)}`."
     try:
         yield
         world.agree()

@@ -50,7 +50,7 @@ def server(tmp_path_factory, media):
 @pytest.fixture
 def desktop(monkeypatch):
     """A server that is started from here on has no POSIX calls, and a SOCKS proxy that it must not use."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("without_posix")), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1] / "support/as_windows"), prepend=os.pathsep)
     probe = "import socket; __name__ = 'h3.probe'; assert not hasattr(socket, 'AF_UNIX'); import fcntl"
     assert b"No module named 'fcntl'" in subprocess.run([sys.executable, "-c", probe], capture_output=True).stderr
     with socket.create_server(("127.0.0.1", 0)) as proxy:

@@ -1,5 +1,6 @@
 """The studio's page and routes, added to the API's application."""
 
+import mimetypes
 from pathlib import Path
 
 import gradio as gr
@@ -19,6 +20,9 @@ _STATIC = Path(__file__).parent / "static"
 def mount_studio(app: FastAPI, service: Service) -> FastAPI:
     for routes in (feed_routes, form_routes, cutting_routes, still_routes):
         app.include_router(routes(service))
+    # Windows takes these types from its registry, where they are often text/plain, which a browser will not run.
+    for suffix, kind in ((".js", "text/javascript"), (".css", "text/css"), (".svg", "image/svg+xml")):
+        mimetypes.add_type(kind, suffix)
     app.mount("/studio/static", StaticFiles(directory=_STATIC))
     app.mount("/studio/inputs", StaticFiles(directory=service.planner.folder))
     theme = gr.themes.Base(
