@@ -160,7 +160,7 @@ def test_a_budget_changes_where_blocks_are_and_not_the_clip(checkpoint):
         assert_identical(short(pipeline, **size), expected)
     blocks = models._dit[1].blocks
     assert [blocks.count(home) for home in ("device", "pinned", "mapped")] == [1, 0, 1]
-    assert next(models.audio_vae._model.parameters()).is_meta
+    assert models.audio_vae._decoder is None
     pipeline.settings = load_settings()
     assert_identical(short(pipeline, **size), expected)
     assert blocks.count("device") == 2

@@ -1,6 +1,6 @@
-"""How the video decoder's tiles cover a frame and are blended.
+"""How the video VAE's tiles cover a frame and are blended.
 
-The decoder was trained on this geometry, and other tiles give blocks and shadows. It is not a setting.
+The VAE was trained on this geometry, and other tiles give blocks and shadows. It is not a setting.
 """
 
 import math
@@ -17,7 +17,7 @@ MIN_OVERLAP = 64
 
 @dataclass(frozen=True)
 class Axis:
-    """The tiles along one side, in pixels."""
+    """The tiles along one side, in pixels or in latent cells."""
 
     size: int
     overlaps: tuple[int, ...]  # of each tile with the next
@@ -34,6 +34,16 @@ class Axis:
     @property
     def starts(self) -> list[int]:
         return list(accumulate((self.size - overlap for overlap in self.overlaps), initial=0))
+
+    def in_cells(self, latent_scale: int) -> "Axis":
+        return Axis(self.size // latent_scale, tuple(overlap // latent_scale for overlap in self.overlaps))
+
+
+def cut(frames: Tensor, down: Axis, across: Axis) -> list[Tensor]:
+    """The tiles of (..., height, width), row by row, as views."""
+    return [
+        frames[..., top : top + down.size, left : left + across.size] for top in down.starts for left in across.starts
+    ]
 
 
 def fade_in(tile: Tensor, before: Tensor, overlap: int, dim: int) -> None:

@@ -5,12 +5,14 @@ from diffusers import AutoencoderKLMiniMaxH3
 from hypothesis import given
 from hypothesis import strategies as st
 
+from h3.bench.gpu_timing import relative_error
 from h3.checkpoint.locate import shard_paths
 from h3.checkpoint.model_configs import find_model
 from h3.checkpoint.shards import Shards
+from h3.errors import CheckpointError
 from h3.kernels.block import choose_kernels
 from h3.models.encoders.tiles import MIN_OVERLAP, Axis
-from h3.models.encoders.video_vae import VideoVae
+from h3.models.encoders.video_vae import PIXEL_MEAN, PIXEL_STD, VideoVae
 
 
 @given(st.integers(2, 256))
@@ -32,3 +34,49 @@ def test_tiled_decoding_matches_diffusers(checkpoint, device, cells):
     expected = 255 * np.clip(pixels * np.float32([0.229, 0.224, 0.225]) + np.float32([0.485, 0.456, 0.406]), 0, 1)
     assert expected.std() > 20
     assert np.abs(np.concatenate(runs) - expected).max() < 0.51
+
+
+def opened(model, device, kernels="auto", dtype=torch.float32):
+    configs = find_model(model)
+    vae = VideoVae(configs.part("vae"), choose_kernels(kernels, device), device, dtype)
+    return vae, Shards(shard_paths(configs.folder / "vae", vae.wanted), vae.wanted)
+
+
+def their_moments(checkpoint, frames):
+    pixels = ((torch.tensor(frames) / 255 - torch.tensor(PIXEL_MEAN)) / torch.tensor(PIXEL_STD)).permute(3, 0, 1, 2)
+    with torch.no_grad():
+        return AutoencoderKLMiniMaxH3.from_pretrained(checkpoint / "vae").encode(pixels[None]).latent_dist.parameters[0]
+
+
+# A picture of 2x2 tiles; two chunks of 2x1; and a video whose last frame has to be repeated.
+@pytest.mark.parametrize("shape", [(1, 272, 288), (22, 272, 32), (3, 32, 48)])
+def test_tiled_encoding_matches_diffusers(checkpoint, device, shape):
+    frames = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    vae, tensors = opened(checkpoint, device)
+    error = relative_error(vae.moments(frames, tensors).cpu(), their_moments(checkpoint, frames))
+    assert error < (1e-5 if device.type == "cpu" else 3e-3)  # a GPU's convolutions round to TF32
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 32), pytest.param((22, 272, 464), marks=pytest.mark.gpu)])
+def test_the_fused_encoder_matches_diffusers(checkpoint, device, shape):
+    frames = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    vae, tensors = opened(checkpoint, device, "triton", torch.float16)
+    assert relative_error(vae.moments(frames, tensors).cpu(), their_moments(checkpoint, frames)) < 5e-3
+
+
+def test_the_8_bit_decoder_stays_above_40_db_on_the_demo(device):
+    vae, tensors = opened("demo", device, dtype=torch.float16 if device.type == "cuda" else torch.float32)
+    frames = np.full((22, 64, 96, 3), 40, np.uint8)
+    for time, frame in enumerate(frames):
+        frame[16:40, 2 * time : 2 * time + 24] = 230, 60, 50
+    latents, clips = vae.encode(frames, tensors), []
+    for bits in (16, 8, 16):
+        vae.set_decoder_bits(bits)
+        clips.append(np.concatenate(list(vae.decode(latents, tensors))).astype(np.float32))
+    assert 0 < np.mean((clips[0] - clips[1]) ** 2) < 255**2 / 1e4
+    assert np.array_equal(clips[0], clips[2])
+
+
+def test_a_padding_that_h3_lacks_is_refused(device):
+    with pytest.raises(CheckpointError, match="replicate padding"):
+        VideoVae({"spatial_padding_mode": "replicate"}, choose_kernels("auto", device), device, torch.float32)

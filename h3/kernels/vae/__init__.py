@@ -1,0 +1,1 @@
+"""The video VAE's own kernels."""

@@ -1,0 +1,138 @@
+"""The transformer blocks of the video decoder. The residual stream, the norms and the gates are float32."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from h3.attention import batched_attention
+from h3.checkpoint.packed import Weight
+from h3.checkpoint.tensors import Tensors, hold, unpacked, upload
+from h3.errors import InputError
+from h3.kernels.block import BlockKernels, Residual, Rope
+from h3.kernels.vae.layers import GROUP, Affine, Matrix, Rotated, hadamard
+from h3.models.encoders.vae_shapes import VideoVaeConfig
+
+_Held = tuple[Weight | Rotated, Tensor]  # weight, bias; a file's quantised weight stays packed until it is used
+
+
+@dataclass(frozen=True)
+class _Block:
+    norm1: Tensor
+    qkv: _Held
+    out: _Held
+    gate1: Tensor  # (1, width)
+    norm2: Tensor
+    up: _Held
+    down: _Held
+    gate2: Tensor
+
+
+class DecoderBlocks:
+    """Products run in `dtype`, or in INT8 if `bits` is 8."""
+
+    def __init__(
+        self,
+        config: VideoVaeConfig,
+        tensors: Tensors,
+        kernels: BlockKernels,
+        device: torch.device,
+        dtype: torch.dtype,
+        bits: int,
+    ) -> None:
+        if bits == 8 and config.width % GROUP:
+            raise InputError(f"decoder.bits = 8 needs a width that {GROUP} divides, and this VAE has {config.width}.")
+        self._config, self._kernels, self._dtype = config, kernels, dtype
+        half = kernels.name == "triton" and dtype == torch.float16
+        hopper = half and device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
+        self._own_attention = hopper and config.decoder_attention_head_dim == 64
+        released = config.width % 256 == 0 and config.decoder_rope_dim_ratio == 0.75
+        self._fused = self._own_attention and released and find_spec("cuda.bindings") is not None
+        self._int8 = import_module("h3.kernels.vae.rotated_int8" if half else "h3.kernels.vae.layers")
+        self._rotation = hadamard(device).to(dtype) if bits == 8 else None
+
+        def read(name: str) -> Tensor:
+            return upload(tensors.read(name), device, torch.float32)
+
+        def held(*names: str) -> _Held:
+            weight: Weight | Rotated = hold([tensors.read(f"{name}.weight") for name in names], device, dtype)
+            if bits == 8:
+                weight = self._int8.rotate_to_int8(unpacked(weight, dtype), self._rotation)  # type: ignore[arg-type]
+            return weight, torch.cat([read(f"{name}.bias") for name in names])
+
+        self._blocks = [
+            _Block(
+                norm1=read(f"{prefix}.norm1.weight"),
+                qkv=held(*(f"{prefix}.attn.to_{x}" for x in "qkv")),
+                out=held(f"{prefix}.attn.to_out.0"),
+                gate1=read(f"{prefix}.scale1")[None],
+                norm2=read(f"{prefix}.norm2.weight"),
+                up=held(f"{prefix}.ff.net.0.proj"),
+                down=held(f"{prefix}.ff.net.2"),
+                gate2=read(f"{prefix}.scale2")[None],
+            )
+            for prefix in (f"decoder.transformer_blocks.{number}" for number in range(config.decoder_num_layers))
+        ]
+
+    def __call__(self, x: Tensor, rope: Rope) -> None:
+        """Update `x`, (tiles * rows, width), in place. `rope` has the rows of one tile."""
+        (self._run_fused if self._fused else self._run)(x, rope)
+
+    def _run(self, x: Tensor, rope: Rope) -> None:
+        kernels, config, pending = self._kernels, self._config, None
+        for block in self._blocks:
+            qkv = self._product(self._norm(x, pending, block.norm1), block.qkv)
+            qkv = qkv.view(len(x), 3, config.decoder_num_attention_heads, -1)
+            qk = torch.empty_like(qkv[:, :2])
+            kernels.norm_rope(qkv, None, rope, config.decoder_norm_eps, qk)
+            mixed = self._attend(*qk.unbind(1), qkv[:, 2], rows=len(rope.cos))
+            pending = Residual(self._product(self._operand(mixed), block.out), block.gate1)
+            wide = kernels.swiglu(self._product(self._norm(x, pending, block.norm2), block.up), self._dtype)
+            pending = Residual(self._product(self._operand(wide), block.down), block.gate2)  # type: ignore[arg-type]
+        if pending:
+            x.addcmul_(*pending)
+
+    def _run_fused(self, x: Tensor, rope: Rope) -> None:
+        """The same, with each product's kernel also doing what follows it."""
+        from h3.kernels.vae.hopper_products import add_gated_product, qkv_product, swiglu_product
+
+        config = self._config
+        for block in self._blocks:
+            qkv = qkv_product(self._norm(x, None, block.norm1), self._open(block.qkv), rope, config.decoder_norm_eps)
+            heads = qkv.view(len(x), 3, config.decoder_num_attention_heads, -1).unbind(1)
+            mixed = self._attend(*heads, rows=len(rope.cos))
+            add_gated_product(x, self._operand(mixed), self._open(block.out), block.gate1)
+            wide = swiglu_product(self._norm(x, None, block.norm2), self._open(block.up))
+            add_gated_product(x, self._operand(wide), self._open(block.down), block.gate2)
+
+    def _attend(self, *qkv: Tensor, rows: int) -> Tensor:
+        """Within each tile of `rows`: (tiles * rows, heads, dim) each, to (tiles * rows, width)."""
+        attend = batched_attention
+        if self._own_attention:
+            from h3.kernels.tile_attention import tile_attention as attend
+        return attend(*(part.unflatten(0, (-1, rows)) for part in qkv)).reshape(len(qkv[0]), -1)
+
+    def _norm(self, x: Tensor, pending: Residual | None, gain: Tensor) -> Matrix:
+        """Add what is pending to `x`, and return its RMS norm as a product takes it."""
+        eps = self._config.decoder_norm_eps
+        if self._rotation is None:
+            return self._kernels.add_norm(x, pending, gain, None, None, eps, self._dtype)  # type: ignore[return-value]
+        if pending:
+            x.addcmul_(*pending)
+        return self._int8.rotate_to_int8(x, self._rotation, gain, eps)
+
+    def _operand(self, x: Tensor) -> Matrix:
+        return x if self._rotation is None else self._int8.rotate_to_int8(x, self._rotation)
+
+    def _open(self, layer: _Held) -> Affine:
+        weight, bias = layer
+        return Affine(weight if isinstance(weight, Rotated) else unpacked(weight, self._dtype), bias)
+
+    def _product(self, x: Matrix, layer: _Held) -> Tensor:
+        weight, bias = self._open(layer)
+        if isinstance(x, Tensor) and isinstance(weight, Tensor):
+            return linear(x, weight, bias.to(self._dtype))
+        return self._int8.int8_affine(x, weight, bias, self._dtype)

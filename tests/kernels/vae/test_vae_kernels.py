@@ -1,0 +1,74 @@
+import pytest
+import torch
+from torch.nn.functional import group_norm, pad, silu
+
+from h3.bench.gpu_timing import relative_error
+from h3.kernels.block import Rope, torch_ops
+from h3.kernels.vae import layers, rotated_int8
+from h3.kernels.vae.between_convolutions import activate_and_pad, add_and_measure
+
+
+def normal(device, *shapes):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator).to(device) for shape in shapes]
+
+
+@pytest.mark.parametrize(("channels", "before"), [(24, 1), (136, 0)])
+def test_between_two_convolutions(device, channels, before):
+    shape = (2, 2, 3, 5, channels)
+    x, skip, bias, gain, shift = normal(device, shape, shape, channels, channels, channels)
+    x, skip = x.half(), skip.half()
+    total = x.float() + bias + skip
+    moments = add_and_measure(x, bias, skip, groups=4)
+    assert relative_error(x, total) < 1e-3
+    frames = silu(group_norm(total.flatten(0, 1).movedim(-1, 1), 4, gain, shift, 1e-6))
+    frames = pad(frames, (before, 1, before, 1), "reflect").movedim(1, -1).unflatten(0, (2, 2))
+    expected = pad(frames, (0, 0, 0, 0, 0, 0, 2, 0))
+    assert relative_error(activate_and_pad(x, (moments, gain, shift), 1e-6, 2, before), expected) < 1e-3
+
+
+@pytest.mark.parametrize("ops", [layers, rotated_int8])
+def test_int8_products_are_accurate_in_spite_of_a_large_channel(device, ops):
+    x, weight, bias, gain = normal(device, (9, 192), (70, 192), 70, 192)
+    x[:, 5], weight[:, 5], gain[5] = 40, 0, 1  # unrotated, this would cost the others an error of 9%
+    rotation = layers.hadamard(device).half()
+    small = ops.rotate_to_int8(x, rotation, gain, 1e-5), ops.rotate_to_int8(weight.half(), rotation)
+    expected = torch.rms_norm(x, (192,), gain, 1e-5) @ weight.T + bias
+    assert relative_error(ops.int8_affine(*small, bias, torch.float16), expected) < 0.03
+
+
+@pytest.mark.parametrize("ops", [layers, rotated_int8])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_int8_keeps_zeros_and_does_not_hide_a_nan(device, ops):
+    x = torch.zeros(2, 128, dtype=torch.float16, device=device)
+    x[1, 3] = torch.nan
+    values, scales = ops.rotate_to_int8(x, layers.hadamard(device).half())
+    assert not values[0].any() and scales.isfinite().tolist() == [True, False]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("bits", [16, 8])
+@pytest.mark.parametrize(("tiles", "rows", "width"), [(1, 33, 256), (3, 1797, 1024)])
+def test_hoppers_products_match_the_separate_operations(device, bits, tiles, rows, width):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    from h3.kernels.vae.hopper_products import add_gated_product, qkv_product, swiglu_product
+
+    count, wide = tiles * rows, 6 * width
+    x, weight, bias, gate, stream, angles = normal(
+        device, (count, width), (wide, width), wide, wide, (count, wide), (rows, 24)
+    )
+    x, weight, rope = x.half(), (weight / width**0.5).half(), Rope.from_angles(angles, 64)
+    product = x.float() @ weight.float().T + bias
+    if bits == 8:
+        x, weight = (rotated_int8.rotate_to_int8(matrix, layers.hadamard(device).half()) for matrix in (x, weight))
+        product = layers.int8_affine(x, weight, bias, torch.float32)
+    layer, qkv = layers.Affine(weight, bias), product.view(count, 3, -1, 64)
+
+    torch_ops.norm_rope(qkv, None, rope, 1e-5, rotated := torch.empty_like(qkv))
+    torch.testing.assert_close(qkv_product(x, layer, rope, 1e-5).float(), rotated.flatten(1), rtol=1e-3, atol=1e-3)
+    gated = torch_ops.swiglu(product, torch.float32)
+    torch.testing.assert_close(swiglu_product(x, layer).float(), gated, rtol=1e-3, atol=1e-3)
+    expected = stream + gate * product
+    add_gated_product(stream, x, layer, gate)
+    torch.testing.assert_close(stream, expected, rtol=1e-4, atol=1e-3)
