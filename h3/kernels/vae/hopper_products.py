@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from h3.kernels.attention import nvrtc
-from h3.kernels.block import Rope
-from h3.kernels.vae.layers import Affine, Matrix, Rotated
+from h3.kernels.block import Rope, Rows, ScaledRows
 
 ROTATE, SWIGLU, ADD, PLAIN = range(4)
 TUNE = {"band": 8, "skew": 0, "prefetch": 1}
@@ -34,34 +33,33 @@ def _kernel(bits: int, finish: int, device: torch.device) -> nvrtc.Kernel:
     return nvrtc.Kernel(compile_product(bits, finish)[0], "product", device, threads=384, shared_bytes=_SHARED_BYTES)
 
 
-def qkv_product(x: Matrix, layer: Affine, rope: Rope, eps: float) -> Tensor:
+def qkv_product(x: Rows, weight: Rows, bias: Tensor, rope: Rope, eps: float) -> Tensor:
     """float16 (rows, Q K V), with Q and K RMS-normalised and rotated. Heads have 64 channels, of which 48 turn."""
     job = _Job(cos=rope.cos.data_ptr(), sin=rope.sin.data_ptr(), period=len(rope.cos), eps=eps)
-    return _launch(ROTATE, x, layer, _halves(x, len(layer.bias)), job)
+    return _launch(ROTATE, x, weight, bias, _halves(x, len(bias)), job)
 
 
-def swiglu_product(x: Matrix, layer: Affine) -> Tensor:
+def swiglu_product(x: Rows, weight: Rows, bias: Tensor) -> Tensor:
     """float16: the first half of the layer's output times SiLU of the second."""
-    return _launch(SWIGLU, x, layer, _halves(x, len(layer.bias) // 2), _Job())
+    return _launch(SWIGLU, x, weight, bias, _halves(x, len(bias) // 2), _Job())
 
 
-def add_gated_product(stream: Tensor, x: Matrix, layer: Affine, gate: Tensor) -> None:
+def add_gated_product(stream: Tensor, x: Rows, weight: Rows, bias: Tensor, gate: Tensor) -> None:
     """Add the layer's output, times `gate`, to the float32 `stream`."""
-    _launch(ADD, x, layer, stream, _Job(gate=gate.data_ptr(), stream=stream.data_ptr() * TUNE["prefetch"]))
+    _launch(ADD, x, weight, bias, stream, _Job(gate=gate.data_ptr(), stream=stream.data_ptr() * TUNE["prefetch"]))
 
 
-def _halves(x: Matrix, width: int) -> Tensor:
-    values = x.values if isinstance(x, Rotated) else x
+def _halves(x: Rows, width: int) -> Tensor:
+    values = x.values if isinstance(x, ScaledRows) else x
     return values.new_empty(len(values), width, dtype=torch.float16)
 
 
-def _launch(finish: int, x: Matrix, layer: Affine, out: Tensor, job: _Job) -> Tensor:
-    weight = layer.weight
-    if isinstance(x, Rotated) and isinstance(weight, Rotated):
+def _launch(finish: int, x: Rows, weight: Rows, bias: Tensor, out: Tensor, job: _Job) -> Tensor:
+    if isinstance(x, ScaledRows) and isinstance(weight, ScaledRows):
         job.row_scales, job.column_scales = x.scales.data_ptr(), weight.scales.data_ptr()
         x, weight = x.values, weight.values
     assert isinstance(x, Tensor) and isinstance(weight, Tensor) and x.dtype == weight.dtype
-    job.bias, (job.rows, job.inner), job.columns = layer.bias.data_ptr(), x.shape, len(weight)
+    job.bias, (job.rows, job.inner), job.columns = bias.data_ptr(), x.shape, len(weight)
     job.band, job.skew = TUNE["band"], TUNE["skew"]
     boxes = ((x, 128), (weight, 128), (out, 16))
     maps = [nvrtc.tensor_map(matrix, (rows, 128 // matrix.element_size())) for matrix, rows in boxes]

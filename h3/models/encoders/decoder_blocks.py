@@ -1,7 +1,6 @@
 """The transformer blocks of the video decoder. The residual stream, the norms and the gates are float32."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -11,12 +10,11 @@ from torch.nn.functional import linear
 from h3.attention import batched_attention
 from h3.checkpoint.packed import Weight
 from h3.checkpoint.tensors import Tensors, hold, unpacked, upload
-from h3.errors import InputError
-from h3.kernels.block import BlockKernels, Residual, Rope
-from h3.kernels.vae.layers import GROUP, Affine, Matrix, Rotated, hadamard
+from h3.kernels.block import BlockKernels, Residual, Rope, Rows, ScaledRows
+from h3.kernels.product import choose_product
 from h3.models.encoders.vae_shapes import VideoVaeConfig
 
-_Held = tuple[Weight | Rotated, Tensor]  # weight, bias; a file's quantised weight stays packed until it is used
+_Held = tuple[Weight | ScaledRows, Tensor]  # weight, bias; a file's quantised weight stays packed until it is used
 
 
 @dataclass(frozen=True)
@@ -43,25 +41,23 @@ class DecoderBlocks:
         dtype: torch.dtype,
         bits: int,
     ) -> None:
-        if bits == 8 and config.width % GROUP:
-            raise InputError(f"decoder.bits = 8 needs a width that {GROUP} divides, and this VAE has {config.width}.")
         self._config, self._kernels, self._dtype = config, kernels, dtype
         half = kernels.name == "triton" and dtype == torch.float16
         hopper = half and device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
         self._own_attention = hopper and config.decoder_attention_head_dim == 64
         released = config.width % 256 == 0 and config.decoder_rope_dim_ratio == 0.75
-        self._fused = self._own_attention and released and find_spec("cuda.bindings") is not None
-        self._int8 = import_module("h3.kernels.vae.rotated_int8" if half else "h3.kernels.vae.layers")
-        self._rotation = hadamard(device).to(dtype) if bits == 8 else None
+        self._can_fuse = self._own_attention and released and find_spec("cuda.bindings") is not None
+        self._fused = False  # until the kernel has run on a GPU
+        self._int8 = choose_product("int8" if bits == 8 else "plain", kernels)
+        self._takes = torch.int8 if self._int8 else dtype
 
         def read(name: str) -> Tensor:
             return upload(tensors.read(name), device, torch.float32)
 
         def held(*names: str) -> _Held:
-            weight: Weight | Rotated = hold([tensors.read(f"{name}.weight") for name in names], device, dtype)
-            if bits == 8:
-                weight = self._int8.rotate_to_int8(unpacked(weight, dtype), self._rotation)  # type: ignore[arg-type]
-            return weight, torch.cat([read(f"{name}.bias") for name in names])
+            weight = hold([tensors.read(f"{name}.weight") for name in names], device, dtype)
+            bias = torch.cat([read(f"{name}.bias") for name in names])
+            return kernels.quantise(unpacked(weight, dtype), torch.int8) if self._int8 else weight, bias
 
         self._blocks = [
             _Block(
@@ -90,8 +86,8 @@ class DecoderBlocks:
             kernels.norm_rope(qkv, None, rope, config.decoder_norm_eps, qk)
             mixed = self._attend(*qk.unbind(1), qkv[:, 2], rows=len(rope.cos))
             pending = Residual(self._product(self._operand(mixed), block.out), block.gate1)
-            wide = kernels.swiglu(self._product(self._norm(x, pending, block.norm2), block.up), self._dtype)
-            pending = Residual(self._product(self._operand(wide), block.down), block.gate2)  # type: ignore[arg-type]
+            wide = kernels.swiglu(self._product(self._norm(x, pending, block.norm2), block.up), self._takes)
+            pending = Residual(self._product(wide, block.down), block.gate2)
         if pending:
             x.addcmul_(*pending)
 
@@ -101,12 +97,12 @@ class DecoderBlocks:
 
         config = self._config
         for block in self._blocks:
-            qkv = qkv_product(self._norm(x, None, block.norm1), self._open(block.qkv), rope, config.decoder_norm_eps)
+            qkv = qkv_product(self._norm(x, None, block.norm1), *self._open(block.qkv), rope, config.decoder_norm_eps)
             heads = qkv.view(len(x), 3, config.decoder_num_attention_heads, -1).unbind(1)
             mixed = self._attend(*heads, rows=len(rope.cos))
-            add_gated_product(x, self._operand(mixed), self._open(block.out), block.gate1)
-            wide = swiglu_product(self._norm(x, None, block.norm2), self._open(block.up))
-            add_gated_product(x, self._operand(wide), self._open(block.down), block.gate2)
+            add_gated_product(x, self._operand(mixed), *self._open(block.out), block.gate1)
+            wide = swiglu_product(self._norm(x, None, block.norm2), *self._open(block.up))
+            add_gated_product(x, self._operand(wide), *self._open(block.down), block.gate2)
 
     def _attend(self, *qkv: Tensor, rows: int) -> Tensor:
         """Within each tile of `rows`: (tiles * rows, heads, dim) each, to (tiles * rows, width)."""
@@ -115,24 +111,20 @@ class DecoderBlocks:
             from h3.kernels.tile_attention import tile_attention as attend
         return attend(*(part.unflatten(0, (-1, rows)) for part in qkv)).reshape(len(qkv[0]), -1)
 
-    def _norm(self, x: Tensor, pending: Residual | None, gain: Tensor) -> Matrix:
+    def _norm(self, x: Tensor, pending: Residual | None, gain: Tensor) -> Rows:
         """Add what is pending to `x`, and return its RMS norm as a product takes it."""
-        eps = self._config.decoder_norm_eps
-        if self._rotation is None:
-            return self._kernels.add_norm(x, pending, gain, None, None, eps, self._dtype)  # type: ignore[return-value]
-        if pending:
-            x.addcmul_(*pending)
-        return self._int8.rotate_to_int8(x, self._rotation, gain, eps)
+        return self._kernels.add_norm(x, pending, gain, None, None, self._config.decoder_norm_eps, self._takes)
 
-    def _operand(self, x: Tensor) -> Matrix:
-        return x if self._rotation is None else self._int8.rotate_to_int8(x, self._rotation)
+    def _operand(self, x: Tensor) -> Rows:
+        return self._kernels.quantise(x, self._takes)
 
-    def _open(self, layer: _Held) -> Affine:
+    def _open(self, layer: _Held) -> tuple[Rows, Tensor]:
         weight, bias = layer
-        return Affine(weight if isinstance(weight, Rotated) else unpacked(weight, self._dtype), bias)
+        return weight if isinstance(weight, ScaledRows) else unpacked(weight, self._dtype), bias
 
-    def _product(self, x: Matrix, layer: _Held) -> Tensor:
+    def _product(self, x: Rows, layer: _Held) -> Tensor:
         weight, bias = self._open(layer)
-        if isinstance(x, Tensor) and isinstance(weight, Tensor):
-            return linear(x, weight, bias.to(self._dtype))
-        return self._int8.int8_affine(x, weight, bias, self._dtype)
+        if self._int8:
+            return self._int8.multiply(x, weight, self._dtype).add_(bias.to(self._dtype))
+        assert isinstance(x, Tensor) and isinstance(weight, Tensor)
+        return linear(x, weight, bias.to(self._dtype))

@@ -4,7 +4,6 @@ from torch.nn.functional import group_norm, pad, silu
 
 from h3.bench.gpu_timing import relative_error
 from h3.kernels.block import Rope, torch_ops
-from h3.kernels.vae import layers, rotated_int8
 from h3.kernels.vae.between_convolutions import activate_and_pad, add_and_measure
 
 
@@ -27,25 +26,6 @@ def test_between_two_convolutions(device, channels, before):
     assert relative_error(activate_and_pad(x, (moments, gain, shift), 1e-6, 2, before), expected) < 1e-3
 
 
-@pytest.mark.parametrize("ops", [layers, rotated_int8])
-def test_int8_products_are_accurate_in_spite_of_a_large_channel(device, ops):
-    x, weight, bias, gain = normal(device, (9, 192), (70, 192), 70, 192)
-    x[:, 5], weight[:, 5], gain[5] = 40, 0, 1  # unrotated, this would cost the others an error of 9%
-    rotation = layers.hadamard(device).half()
-    small = ops.rotate_to_int8(x, rotation, gain, 1e-5), ops.rotate_to_int8(weight.half(), rotation)
-    expected = torch.rms_norm(x, (192,), gain, 1e-5) @ weight.T + bias
-    assert relative_error(ops.int8_affine(*small, bias, torch.float16), expected) < 0.03
-
-
-@pytest.mark.parametrize("ops", [layers, rotated_int8])
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_int8_keeps_zeros_and_does_not_hide_a_nan(device, ops):
-    x = torch.zeros(2, 128, dtype=torch.float16, device=device)
-    x[1, 3] = torch.nan
-    values, scales = ops.rotate_to_int8(x, layers.hadamard(device).half())
-    assert not values[0].any() and scales.isfinite().tolist() == [True, False]
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("bits", [16, 8])
 @pytest.mark.parametrize(("tiles", "rows", "width"), [(1, 33, 256), (3, 1797, 1024)])
@@ -61,14 +41,16 @@ def test_hoppers_products_match_the_separate_operations(device, bits, tiles, row
     x, weight, rope = x.half(), (weight / width**0.5).half(), Rope.from_angles(angles, 64)
     product = x.float() @ weight.float().T + bias
     if bits == 8:
-        x, weight = (rotated_int8.rotate_to_int8(matrix, layers.hadamard(device).half()) for matrix in (x, weight))
-        product = layers.int8_affine(x, weight, bias, torch.float32)
-    layer, qkv = layers.Affine(weight, bias), product.view(count, 3, -1, 64)
+        x, weight = (torch_ops.quantise(matrix, torch.int8) for matrix in (x, weight))
+        product = (x.values * x.scales) @ (weight.values * weight.scales).T + bias
+    qkv = product.view(count, 3, -1, 64)
 
     torch_ops.norm_rope(qkv, None, rope, 1e-5, rotated := torch.empty_like(qkv))
-    torch.testing.assert_close(qkv_product(x, layer, rope, 1e-5).float(), rotated.flatten(1), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(
+        qkv_product(x, weight, bias, rope, 1e-5).float(), rotated.flatten(1), rtol=1e-3, atol=1e-3
+    )
     gated = torch_ops.swiglu(product, torch.float32)
-    torch.testing.assert_close(swiglu_product(x, layer).float(), gated, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(swiglu_product(x, weight, bias).float(), gated, rtol=1e-3, atol=1e-3)
     expected = stream + gate * product
-    add_gated_product(stream, x, layer, gate)
+    add_gated_product(stream, x, weight, bias, gate)
     torch.testing.assert_close(stream, expected, rtol=1e-4, atol=1e-3)

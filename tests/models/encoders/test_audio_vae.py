@@ -39,6 +39,7 @@ def test_both_ways_match_diffusers(device):
     most = 1e-5 if device.type == "cpu" else 5e-3  # a GPU's convolutions round to TF32
 
     means = theirs.encode(torch.tensor(samples)[:, None]).latent_dist.mode()
-    assert relative_error(latents := ours.encode(samples, tensors), (means.mT - mean) / std) < most
+    latents = ours.encode(samples, tensors)
+    assert relative_error(latents, (means.mT - mean) / std) < most
     expected = theirs.decode((latents * std + mean).mT).sample[:, 0]
     assert expected.std() > 0.01 and relative_error(torch.tensor(ours.decode(latents, tensors)), expected) < most

@@ -57,7 +57,8 @@ def test_tiled_encoding_matches_diffusers(checkpoint, device, shape):
     assert error < (1e-5 if device.type == "cpu" else 3e-3)  # a GPU's convolutions round to TF32
 
 
-@pytest.mark.parametrize("shape", [(1, 32, 32), pytest.param((22, 272, 464), marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("shape", [(1, 272, 464), (22, 272, 464)])
+@pytest.mark.gpu
 def test_the_fused_encoder_matches_diffusers(checkpoint, device, shape):
     frames = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     vae, tensors = opened(checkpoint, device, "triton", torch.float16)
