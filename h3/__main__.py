@@ -1,3 +1,3 @@
-from h3.cli import main
+from h3.cli import program
 
-main()
+program()

@@ -20,6 +20,7 @@ from h3.core.typed_times import Seconds
 MAX_PROMPT_CHARACTERS = 20_000
 MAX_REFERENCES = 12
 MAX_GUIDES = 32
+MAX_TAKES = 100
 MAX_SECONDS = 15
 MAX_SIDE = 4096
 SAMPLERS: tuple[str, ...] = get_args(Name)

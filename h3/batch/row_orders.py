@@ -14,9 +14,8 @@ from h3.bodies import in_own_names, is_body, read_body
 from h3.changes import Upscale
 from h3.core.checked import Checked
 from h3.core.typed_times import span
-from h3.editing.takes import MAX_TAKES
 from h3.errors import InputError
-from h3.request import Request, local_path
+from h3.request import MAX_TAKES, Request, local_path
 from h3.story import Story
 
 _PATHS = {"first_frame", "last_frame", "references", "guides", "sound", "mask", "upscaler"}

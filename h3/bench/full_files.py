@@ -39,6 +39,7 @@ def write_model(folder: Path, configs: ModelConfigs | None = None) -> Path:
         dtype = torch.float32 if part.endswith("vae") else torch.bfloat16
         _write(folder / part / "model.safetensors", models.wanted(part).shapes, dtype, {})
         (folder / part / "config.json").write_text(json.dumps(configs.part(part)))
+    (folder / "transformer_ref").symlink_to("transformer")
     return folder
 
 

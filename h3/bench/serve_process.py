@@ -1,4 +1,4 @@
-"""A real `h3 serve` on the demo model, as a child process on loopback."""
+"""A real `h3 serve` as a child process on loopback."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -20,9 +20,13 @@ T = TypeVar("T")
 
 
 class Server:
-    def __init__(self, folder: Path, *flags: str, key: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, *flags: str, key: str | None = None, model: Sequence[str] = (), tree: Path | None = None
+    ) -> None:
+        """`model` has the flags of another model than the demo. `tree` is another checkout of h3 to run."""
         self.outputs, self.log, self.key = folder / "outputs", folder / "server.log", key
-        self._flags = ["--model", "demo", "--device", "cpu", "--outputs", str(self.outputs), *flags]
+        self._flags = [*(model or ["--model", "demo", "--device", "cpu"]), "--outputs", str(self.outputs), *flags]
+        self._tree, self._threads = tree, {} if model else {"OMP_NUM_THREADS": "1"}
         self.port = 0
 
     def __enter__(self) -> Self:
@@ -39,9 +43,9 @@ class Server:
     def start(self, *flags: str) -> None:
         """Returns when requests are answered, which is before the workers are up. A restart keeps the port."""
         command = [sys.executable, "-m", "h3", "serve", *self._flags, *flags, "--port", str(self.port)]
-        environment = os.environ | {"H3_API_KEY": self.key or "", "OMP_NUM_THREADS": "1"}
+        environment = os.environ | {"H3_API_KEY": self.key or ""} | self._threads
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, cwd=self._tree, env=environment, stdout=log, stderr=log)
         found = self.until(lambda: re.search(r"http://127\.0\.0\.1:(\d+)", self.log.read_text(errors="replace")))
         self.url, self.port = found[0], int(found[1])
         self.http = self.client()

@@ -5,13 +5,15 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-
-from huggingface_hub.errors import OfflineModeIsEnabled, RevisionNotFoundError
+from typing import TYPE_CHECKING
 
 from h3.checkpoint.revisions import cache_folder, cached_file
-from h3.checkpoint.transfers import HubFile
 from h3.errors import CheckpointError, H3Error, one_line
 from h3.events import Monitor
+
+# The Hub's client takes half a second to import, which a job on local files need not wait for.
+if TYPE_CHECKING:
+    from h3.checkpoint.transfers import HubFile
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,8 @@ def download(repo: str, snapshot: Path, paths: list[Path], monitor: Monitor) -> 
 
 def download_file(repo: str, name: str, monitor: Monitor, *, revision: str | None = None, advice: str) -> Path:
     """One file, unless the Hub's cache has it. `advice` says what to do if that fails."""
+    from h3.checkpoint.transfers import HubFile
+
     if cached := cached_file(repo, name, revision):
         return cached
     with explained(f"{name} cannot be had from {repo}. {advice}"):
@@ -31,13 +35,15 @@ def download_file(repo: str, name: str, monitor: Monitor, *, revision: str | Non
     return file.path
 
 
-def look_up_missing(repo: str, snapshot: Path, paths: Iterable[Path]) -> list[HubFile]:
+def look_up_missing(repo: str, snapshot: Path, paths: Iterable[Path]) -> list["HubFile"]:
+    from h3.checkpoint.transfers import HubFile
+
     names = [path.relative_to(snapshot).as_posix() for path in paths if not path.exists()]
     with explained(f"Downloading {repo} failed, and the cache lacks {len(names)} of its files at {snapshot.name}"):
         return [HubFile.look_up(repo, name, snapshot.name) for name in names]
 
 
-def bytes_left(files: Iterable[HubFile]) -> int:
+def bytes_left(files: Iterable["HubFile"]) -> int:
     return sum({(file.repo, file.etag): file.bytes_left for file in files}.values())
 
 
@@ -45,7 +51,7 @@ def size_text(nbytes: int) -> str:
     return f"{nbytes / 2**30:.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:.1f} MiB"
 
 
-def fetch(files: Sequence[HubFile], monitor: Monitor) -> None:
+def fetch(files: Sequence["HubFile"], monitor: Monitor) -> None:
     """The size is logged, and the disk checked, before the first byte."""
     if not files:
         return
@@ -68,6 +74,8 @@ def fetch(files: Sequence[HubFile], monitor: Monitor) -> None:
 @contextmanager
 def explained(failure: str) -> Iterator[None]:
     """The Hub's client raises several unrelated families of errors. Each becomes one line."""
+    from huggingface_hub.errors import OfflineModeIsEnabled, RevisionNotFoundError
+
     try:
         yield
     except H3Error:

@@ -1,6 +1,7 @@
 """Tensors that lie in their files' pages, and cost no memory of the process's own."""
 
 import mmap
+import threading
 import warnings
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -20,6 +21,7 @@ _DTYPES = {
     "I8": torch.int8,
     "U8": torch.uint8,
 }
+_ONE_AT_A_TIME = threading.Lock()  # the filters of warnings belong to the process, and several threads read weights
 
 
 class Mapper:
@@ -34,7 +36,8 @@ class Mapper:
             if (mapped := self._maps.get(entry.path)) is None:
                 with entry.path.open("rb") as file:
                     mapped = self._maps[entry.path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch has no read-only tensors
+            # torch warns that it has no read-only tensors.
+            with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):
                 data = torch.frombuffer(mapped, dtype=torch.uint8, count=entry.nbytes, offset=entry.offset)
         except (OSError, ValueError) as error:
             raise CheckpointError(f"{entry.path} has changed or gone since it was opened: {error}") from None

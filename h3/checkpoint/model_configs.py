@@ -218,6 +218,12 @@ def find_model(
     return replace(find_configs(files, offline=offline), name=str(path), store=store)
 
 
+def check_model_name(model: str) -> None:
+    """Refuse a name that can be no model's, with no look at the network."""
+    if model != DEMO and not (model and os.path.exists(typed_path(model))):  # noqa: PTH110
+        _check_hub_id(model)
+
+
 def find_configs(files: FileSettings, *, offline: bool) -> ModelConfigs:
     """The configs and the tokenizer that single files lack."""
     if (base := typed_path(files.configs)).is_dir():
@@ -241,9 +247,13 @@ def _compact_model(files: FileSettings, offline: bool) -> ModelConfigs:
     return replace(configs, name=repo, files=files, store=store, revisions={repo: store.name} | configs.revisions)
 
 
-def _from_hub(name: str, offline: bool, files: FileSettings) -> ModelConfigs:
+def _check_hub_id(name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.lower().endswith((".safetensors", ".gguf")):
         raise CheckpointError(f"The model {name!r} is not a folder, a file, a Hub id such as {RELEASED}, or {DEMO!r}.")
+
+
+def _from_hub(name: str, offline: bool, files: FileSettings) -> ModelConfigs:
+    _check_hub_id(name)
     if offline and name == RELEASED:
         return _BuiltIn(name, Path(os.devnull), repo=name, files=files)
 

@@ -9,6 +9,7 @@ from h3.checkpoint.mapping import Mapper
 from h3.checkpoint.packed import Packed, Weight
 from h3.checkpoint.tensor_catalogue import Fused, catalogue
 from h3.checkpoint.wanted import Wanted
+from h3.core.disk_cache import file_stamps
 
 
 class Shards:
@@ -16,6 +17,8 @@ class Shards:
 
     def __init__(self, paths: Sequence[Path], wanted: Wanted, fused: Fused | None = None) -> None:
         self._found, self._map = catalogue(paths, wanted, fused or Fused()), Mapper()
+        stamps = file_stamps(paths)
+        self.stamp, self.file_bytes = (stamps, fused), sum(size for _, size, _ in stamps)  # `stamp` is for cache keys
 
     def read(self, name: str) -> Weight:
         found = self._found[name]

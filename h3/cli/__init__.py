@@ -15,6 +15,7 @@ from h3.cli.editing import edit, extend, story, upscale
 from h3.cli.export import decode, export
 from h3.cli.generate import generate
 from h3.cli.inspect import inspect
+from h3.cli.process import run_as_process
 from h3.cli.prompts import check_prompt, expand
 from h3.cli.serve import serve
 from h3.cli.verify import verify
@@ -57,6 +58,11 @@ def build_app() -> typer.Typer:
     ):
         app.command()(command)
     return app
+
+
+def program() -> None:
+    """What the `h3` executable runs."""
+    run_as_process(main)
 
 
 def main(arguments: list[str] | None = None) -> None:

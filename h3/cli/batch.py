@@ -16,8 +16,7 @@ from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import Choices, for_many_jobs
 from h3.config.settings import Settings
 from h3.core.paths import typed_path
-from h3.editing.takes import MAX_TAKES
-from h3.request import Request
+from h3.request import MAX_TAKES, Request
 
 if TYPE_CHECKING:
     from h3.batch.runner import Batch

@@ -18,6 +18,7 @@ NAMES = {
     "decode": "decode_speed",
     "accuracy": "accuracy",
     "clip": "clip_time",
+    "commands": "commands",
     "quick": "quick_command",
     "memory": "memory_budgets",
     "small-card": "small_card",

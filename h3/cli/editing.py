@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from h3.changes import Change, Edit, Extend, Upscale
 from h3.cli.flags import GUIDE_HELP, ModelFlags, PromptFlags, model_flags, prompt_flags
-from h3.cli.running import RunFlags, one_order, run_flags
+from h3.cli.running import RunFlags, check_readable, one_order, run_flags
 from h3.core.paths import typed_path
 from h3.errors import InputError
 from h3.story import Story, StoryShot
@@ -135,6 +135,7 @@ def _check(output: str, inputs: list[Path]) -> None:
     from h3.media import check_export
 
     check_export(output, inputs)
+    check_readable(inputs)
 
 
 def _record(source: Path) -> "Record | None":

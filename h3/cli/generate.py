@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from h3.cli.flags import ModelFlags, RequestFlags, model_flags, request_flags
-from h3.cli.running import RunFlags, one_order, run_flags
+from h3.cli.running import RunFlags, check_readable, one_order, run_flags
 from h3.request import Request
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ def generate(
     assert request
     for path in [output] if takes is None else take_paths(output, takes)[:-1]:
         check_mp4(path, [*request.files, *([again] if again else [])])
+    check_readable(request.files)
     if takes is None:
         run.start(one_order(request, output, run.keep_latents), settings, record, again)
     else:

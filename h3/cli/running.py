@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from h3.checkpoint.model_configs import RELEASED
+from h3.checkpoint.model_configs import RELEASED, check_model_name
 from h3.cli.flags import Backend, Config, Device, Gpus, Preset, spread
+from h3.cli.process import wake_gpu
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import load_settings
@@ -56,8 +57,10 @@ class RunFlags:
         model = self.model or (record.model if record else RELEASED)
         if record and model != record.model and str(typed_path(model).resolve()) != record.model:
             log.warning("%s was made with %s, and --model or H3_MODEL names %s.", source, record.model, model)
+        check_model_name(model)
         if self.gpus == 1:
             tidy_up_when_terminated()
+            wake_gpu(self.device)
 
         from h3.parallel.launch import launch
 
@@ -75,6 +78,15 @@ def _on_rank(work: Work, model: str, settings: Settings, world: "World") -> None
         lines = [closing_line(clip, path) for clip, path in work(pipeline, on_progress=on_progress)]
     if world.rank == 0:
         print(*lines, sep="\n")
+
+
+def check_readable(files: Iterable[Path]) -> None:
+    """The commonest slip, refused before the seconds that torch takes to import."""
+    from h3.media.files import blame, open_file
+
+    for path in files:
+        with blame(path):
+            open_file(path).close()
 
 
 def one_order(order: Any, output: Path | str, keep_latents: bool) -> Work:

@@ -8,8 +8,7 @@ from PIL import Image, ImageDraw
 from h3.clip import Clip
 from h3.errors import InputError
 from h3.media import replacing
-
-MAX_TAKES = 100
+from h3.request import MAX_TAKES
 
 _COLUMNS, _WIDEST, _BAND = 6, 320, 22  # frames of each take; pixels across each, and above them for the take's name
 

@@ -2,11 +2,14 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from h3.checkpoint.result_cache import Results
+from h3.core.disk_cache import file_stamps
 from h3.core.geometry import Geometry
 from h3.core.layout import Given, Layout, build_layout
 from h3.errors import NonFiniteError
@@ -16,6 +19,7 @@ from h3.models.encoders import text
 from h3.parallel.world import World
 from h3.stages.residency import Models
 
+TextKey = tuple[str, tuple[bytes, ...]]  # the prompt, and the digests of the media that are shown with it
 Streams = tuple[Tensor | None, Tensor | None]  # float32 (channels, t, h, w) and (2, latents, channels)
 
 
@@ -46,19 +50,19 @@ class Conditioning:
 class Conditioner:
     """Encodes prompts and media, and caches the last job's: a new seed reuses both, and a new prompt the media.
 
-    Ranks share the work and send each other the results. Rank 0 encodes the prompt, so the media are assigned from the
-    last rank backwards.
+    Those of earlier jobs and runs are found on disk. Ranks share the work and send each other the results. Rank 0
+    encodes the prompt, so the media are assigned from the last rank backwards.
     """
 
     def __init__(self, models: Models, world: World | None = None) -> None:
         self._models, self._world = models, world or World()
         self._media: dict[bytes, Streams] = {}
-        self._text: dict[tuple[str | bytes, ...], tuple[Tensor, Tensor]] = {}
+        self._text: dict[TextKey, tuple[Tensor, Tensor]] = {}
 
     def __call__(self, prompt: str, inputs: Inputs, monitor: Monitor) -> Conditioning:
         world, digests = self._world, [content_digest(item) for item in inputs.media]
         shown = [digest for digest, item in zip(digests, inputs.media, strict=True) if item.labels]
-        key: tuple[str | bytes, ...] = (prompt, *shown)
+        key = (prompt, tuple(shown))
         owners = [-(number + 1) % world.size for number in range(len(digests))]
         own = {d: item for d, item, owner in zip(digests, inputs.media, owners, strict=True) if owner == world.rank}
         self._media = {digest: self._media[digest] for digest in digests if digest in self._media}
@@ -67,9 +71,9 @@ class Conditioner:
         if new_text or missing:
             with monitor.stage("encode", new_text * text.LAYERS + len(missing)) as advance:
                 if new_text:
-                    self._text = {key: self._encode_text(prompt, inputs, advance)}
+                    self._text = {key: self._text_of(key, inputs, advance)}
                 for digest, item in missing.items():
-                    self._media[digest] = self._encode(item)
+                    self._media[digest] = self._streams_of(digest, item)
                     advance(1)
         rows, kinds = world.share(self._text.get(key))
         media, track, patch = [], None, self._models.configs.geometry.patch
@@ -84,24 +88,36 @@ class Conditioner:
             media.append(Encoded(given, video, audio))
         return Conditioning(rows, kinds, tuple(media), track)
 
-    def _encode_text(self, prompt: str, inputs: Inputs, advance: Advance) -> tuple[Tensor, Tensor]:
-        models = self._models
-        tokens = models.tokeniser(prompt, inputs.items)
-        rows = models.text_encoder.encode(tokens, models.tensors["text_encoder"], advance)
-        return finite(rows, "the prompt"), tokens.kinds
+    def _text_of(self, key: TextKey, inputs: Inputs, advance: Advance) -> tuple[Tensor, Tensor]:
+        models, left = self._models, text.LAYERS
 
-    def _encode(self, item: Item) -> Streams:
+        def encode() -> Results:
+            nonlocal left
+            tokens, left = models.tokeniser(key[0], inputs.items), 0
+            rows = models.text_encoder.encode(tokens, models.tensors["text_encoder"], advance)
+            return {"rows": finite(rows, "the prompt"), "kinds": tokens.kinds}
+
+        processor = file_stamps(models.configs.processor.glob("*"))
+        found = models.results(["text_encoder"], processor)(encode, key, inputs.labels)
+        if left:
+            advance(left)
+        return found["rows"], found["kinds"]
+
+    def _streams_of(self, digest: bytes, item: Item) -> Streams:
         if item.latents:
             return torch.from_numpy(item.latents.video), torch.from_numpy(item.latents.audio)
-        models, geometry = self._models, self._models.configs.geometry
-        video = audio = None
+        found = self._models.results(["vae", "audio_vae"])(partial(self._encode, item), digest)
+        return found.get("video"), found.get("audio")
+
+    def _encode(self, item: Item) -> Results:
+        models, geometry, streams = self._models, self._models.configs.geometry, {}
         if item.frames is not None:
             chunks = max(1, (len(item.frames) - geometry.chunk_latents) // geometry.chunk_frames)
             frames = item.frames[: chunks * geometry.chunk_frames + geometry.chunk_latents]
-            video = finite(models.video_vae.encode(frames, models.tensors["vae"]), item.name)
+            streams["video"] = finite(models.video_vae.encode(frames, models.tensors["vae"]), item.name)
         if item.samples is not None:
-            audio = finite(models.audio_vae.encode(item.samples, models.tensors["audio_vae"]), item.name)
-        return video, audio
+            streams["audio"] = finite(models.audio_vae.encode(item.samples, models.tensors["audio_vae"]), item.name)
+        return streams
 
 
 def content_digest(item: Item) -> bytes:

@@ -1,6 +1,7 @@
 """Which weights are open and which are on the device. Nothing is read until a job needs it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from h3.checkpoint.locate import locate
 from h3.checkpoint.loras.adapters import Adapters
 from h3.checkpoint.model_configs import ModelConfigs, Part
 from h3.checkpoint.opening import open_files, open_time_embedder
+from h3.checkpoint.result_cache import ResultCache
 from h3.checkpoint.tensors import Tensors, Wanted
 from h3.config.linear_settings import Arithmetic
 from h3.config.settings import Settings
@@ -28,9 +30,13 @@ from h3.planning.job import Job
 from h3.planning.placement import Room, Stage
 from h3.planning.recipe import checked_lora
 from h3.stages.allocator import Allocator
+from h3.stages.background import Background
+from h3.stages.cache_keys import results_of
 from h3.stages.fastest_linear import LinearTimer
 
 log = logging.getLogger(__name__)
+
+_TIME_LAYERS = ("time_embedder.", ".adaln_proj.", "norm_out.")  # those that AdaLN's tables come from
 
 
 class Models:
@@ -40,6 +46,7 @@ class Models:
         self.dtype = torch.bfloat16 if half else torch.float32
         self.kernels = choose_kernels(settings.kernels, device)
         self.linear_timer = LinearTimer(self.kernels, device)
+        self.background = Background(device)
         self.tensors: dict[Part, Tensors] = {}
         self._time_tables: dict[Part, tuple[int, ...] | None] = {}
         self._dit: tuple[tuple[Part, str], Dit] | None = None
@@ -100,7 +107,14 @@ class Models:
             log.info("LoRA %s", line)
         if self._dit and self._dit[0] != (job.part, job.settings.linear_layers):  # two DiTs do not fit one card
             self.release_dit()
-        return Loader(tensors, self.device, self.dtype, self.kernels, adapters, pruned, embedder)
+        # A pruned DiT's AdaLN layers are small, so its tables are as quickly made as read.
+        results = ResultCache() if pruned else self.results((job.part,), adapters.stamp(_TIME_LAYERS))
+        return Loader(tensors, self.device, self.dtype, self.kernels, adapters, pruned, embedder, results)
+
+    def results(self, parts: Sequence[Part], *others: object) -> ResultCache:
+        """The cache for what these open parts compute. `others` are whatever else that depends on."""
+        opened = [(part, self.tensors[part]) for part in parts]
+        return results_of(self.configs, opened, self.device, self.dtype, self.kernels.name, *others)
 
     def open(self, *parts: Part, monitor: Monitor) -> None:
         wanted = {part: self.wanted(part) for part in parts if part not in self.tensors}

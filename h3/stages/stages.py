@@ -1,9 +1,10 @@
 """The stages of one call: plan, sample, decode and encode. `generate` and each kind of edit are recipes over these."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -98,7 +99,8 @@ class Stages:
         loader = self._open(job)
 
         self.make_room("encode", job.placement.room("encode"), job.settings)
-        conditioning = self.conditioner(prompt, job.inputs, monitor)
+        with self._beside(job, partial(models.dit, job, loader)):
+            conditioning = self.conditioner(prompt, job.inputs, monitor)
         layout = conditioning.layout(job.geometry, job.inputs)
         self.make_room("denoise", job.placement.room("denoise"), job.settings)
         dit, attention = models.dit(job, loader, monitor), self.attention(job, layout)
@@ -219,6 +221,11 @@ class Stages:
         """Make the models' GPU the current one. Triton launches there, wherever its tensors are."""
         device = self.models.device
         return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+    def _beside(self, job: Job, load: Callable[[Monitor], object]) -> AbstractContextManager[None]:
+        """Load what a later stage needs during a block, if the plan has room for both."""
+        ahead = job.placement.together and self.models.device.type == "cuda"
+        return self.models.background.doing(load, self.monitor) if ahead else nullcontext()
 
     def _open(self, job: Job) -> Loader:
         placement = job.placement

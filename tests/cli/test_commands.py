@@ -1,10 +1,12 @@
 """The command line, called as a shell calls it."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +55,22 @@ def test_a_clip_is_made_again_from_its_mp4_in_another_folder(h3_command, tmp_pat
     assert h3_command("generate", "--from", "../out.mp4", "--device", "cpu")[0] == 0
     assert Record.read("out.mp4").request["prompt"] == prompt
     assert (elsewhere / "out.mp4").read_bytes() == (tmp_path / "out.mp4").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["--help"], 0, "Usage: h3"),
+        (["generate", "x", "--first-frame", "no.png"], 2, "no.png: there is no such file"),
+        (["generate", "x", "--model", "/no/where"], 2, "is not a folder, a file, a Hub id"),
+    ],
+)
+def test_help_and_common_refusals_need_no_torch(arguments, status, said, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "h3", *arguments]
+    tree = {"PYTHONPATH": str(Path(h3.__file__).parents[1])}
+    ended = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=os.environ | tree)
+    assert (ended.returncode, said in ended.stdout + ended.stderr) == (status, True)
+    assert " h3.cli\n" in ended.stderr and " torch\n" not in ended.stderr
 
 
 def test_new_settings_bring_their_steps_and_leave_the_rest(h3_command, tmp_path, monkeypatch):

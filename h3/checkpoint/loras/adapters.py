@@ -11,6 +11,7 @@ from h3.checkpoint.loras.lora import Lora
 from h3.checkpoint.mapping import Mapper
 from h3.checkpoint.packed import pick
 from h3.checkpoint.tensors import upload
+from h3.core.disk_cache import file_stamps
 
 RANK_MULTIPLE = 16  # what an FP8 product needs
 
@@ -36,6 +37,14 @@ class Adapters:
         self._loras, self._map = [(lora, scale) for lora, scale in loras if scale], Mapper()
         # Equal for the same files at the same scales, unless one has been written since.
         self.key = tuple((lora.path, lora.path.stat().st_mtime_ns, scale) for lora, scale in self._loras)
+
+    def stamp(self, parts: Sequence[str]) -> object:
+        """For a cache key: all that changes the layers with one of `parts` in their names."""
+        changes = [
+            (lora.path, scale, [pair for pair in lora.pairs.items() if any(part in pair[0] for part in parts)])
+            for lora, scale in self._loras
+        ]
+        return [(file_stamps([path]), scale, pairs) for path, scale, pairs in changes if pairs]
 
     def low_rank(
         self, layers: Sequence[str], shape: tuple[int, int], device: torch.device, dtype: torch.dtype

@@ -9,6 +9,7 @@ from torch import Tensor
 from h3.checkpoint.loras.adapters import Adapters
 from h3.checkpoint.model_configs import DitConfig
 from h3.checkpoint.packed import join
+from h3.checkpoint.result_cache import ResultCache
 from h3.checkpoint.tensors import Tensors, move, upload
 from h3.kernels import lora
 from h3.kernels.block import BlockKernels
@@ -42,6 +43,7 @@ class Loader:
     adapters: Adapters = field(default_factory=Adapters)
     pruned: bool = False
     time_embedder: Tensors | None = None  # an unpruned DiT's, for full-width AdaLN LoRAs on a pruned one
+    results: ResultCache = field(default_factory=ResultCache)  # of these weights with these LoRAs
 
     def tensor(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
         return upload(self.tensors.read(name), self.device, dtype or self.dtype)

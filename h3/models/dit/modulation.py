@@ -81,7 +81,23 @@ def clocks_at(video: Tensor, audio: Tensor) -> Tensor:
 
 
 def tabulate(config: DitConfig, loader: Loader, schedule: Schedule, advance: Advance, soft: Soft = ()) -> Tables:
-    """Calls `advance(1)` for each layer."""
+    """Calls `advance` with each number of layers done. A run after the first finds a short schedule's on disk."""
+    made: list[Tables] = []
+
+    def make() -> dict[str, Tensor]:
+        made.append(_compute(config, loader, schedule, advance, soft))
+        return vars(made[0])
+
+    found = loader.results(make, "AdaLN", schedule, soft)
+    if made:
+        return made[0]
+    advance(config.num_layers)
+    return Tables(
+        **{name: table.pin_memory() if loader.device.type == "cuda" else table for name, table in found.items()}
+    )
+
+
+def _compute(config: DitConfig, loader: Loader, schedule: Schedule, advance: Advance, soft: Soft) -> Tables:
     clocks = clocks_at(*(1 - torch.tensor(sigmas[:-1]) for sigmas in (schedule.video, schedule.audio)))
     slots = list(SLOTS)
     for kind, share in soft:
