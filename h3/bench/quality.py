@@ -33,6 +33,7 @@ def variants() -> dict[str, Settings]:
     found = {
         "exact": exact,
         "fp8": load_settings(exact, fp8=True),
+        "int8": load_settings(exact, linear="int8"),
         "8-bit attention": load_settings(exact, attention={"bits": 8}),
         **{f"cache {share}": load_settings(exact, cache={"threshold": share}) for share in (0.08, 0.2)},
         **{f"steps {steps}": load_settings(exact, steps=steps) for steps in (25, 35)},  # the cache's control

@@ -170,6 +170,11 @@ def _search(store: Path, part: Part, configs: ModelConfigs) -> PartFiles | None:
 def _best(sources: list[PartFiles], part: Part, configs: ModelConfigs) -> PartFiles:
     """The largest, and so the most precise, that the machine has room for; else the smallest."""
     sizes = {source: source.path.stat().st_size for source in sources}
+    # An FP8 file is as large as its INT8 twin, which is the more precise, and which every card multiplies as it is.
+    held = {published_name(source.path) for source in sources}
+    for source in sources:
+        if "fp8_scaled" in (name := published_name(source.path)) and name.replace("fp8_scaled", "int8_convrot") in held:
+            del sizes[source]
     largest = max(sizes, key=sizes.__getitem__)
     if len(sizes) == 1 or part in ("vae", "audio_vae") or sizes[largest] <= configs.room:
         return largest

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from h3.checkpoint.model_configs import RELEASED
-from h3.cli.flags import Backend, Config, Device, Gpus, Model, ModelFlags, Preset, model_flags
+from h3.cli.flags import Backend, Config, Device, Gpus, Linear, Model, ModelFlags, Preset, model_flags
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.config.presets import Choices, for_many_jobs
@@ -36,6 +36,7 @@ def batch(
     preset: Preset = None,
     config: Config = None,
     attention: Backend = None,
+    linear: Linear = None,
     device: Device = None,
     gpus: Gpus = 1,
     ulysses: Annotated[int | None, Option(min=1, help="Ranks that share a clip. The default is all.")] = None,
@@ -59,7 +60,7 @@ def batch(
     defaults = {name: value for name, value in defaults.items() if value is not None}
     Request(prompt="A bad flag is not the fault of every job.", **defaults)
     defaults["takes"] = takes
-    overrides = machine.overrides() | llm_overrides(llm, llm_url)
+    overrides = machine.overrides() | llm_overrides(llm, llm_url) | ({"linear": linear} if linear else {})
     choices = Choices.read(preset, config, **overrides, **({"attention": {"backend": attention}} if attention else {}))
     settings = for_many_jobs(choices.settings())
 

@@ -18,6 +18,7 @@ Preset = Annotated[str | None, Option(help="exact (the default), fast, fastest, 
 Config = Annotated[Path | None, Option(help="A TOML file of settings, laid over the preset.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. The default is a GPU if there is one.")]
 Backend = Annotated[str | None, Option(help="The attention back end. The default is auto.")]
+Linear = Annotated[str | None, Option(help="Linear layers in plain, int8, fp8 or fp8-tensor; or auto.")]
 Gpus = Annotated[int, Option(min=1, max=64, help="Start this many ranks on this host, one for each GPU.")]
 GUIDE_HELP = "FILE@SECONDS: a picture, clip or sound pinned at that time; negative counts from the end. Repeats."
 

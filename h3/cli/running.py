@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from h3.checkpoint.model_configs import RELEASED, check_model_name
-from h3.cli.flags import Backend, Config, Device, Gpus, Preset, spread
+from h3.cli.flags import Backend, Config, Device, Gpus, Linear, Preset, spread
 from h3.cli.process import wake_gpu
 from h3.cli.progress import show_progress
 from h3.cli.prompts import Llm, LlmUrl, llm_overrides
@@ -42,6 +42,7 @@ class RunFlags:
     preset: Preset = None
     config: Config = None
     attention: Backend = None
+    linear: Linear = None
     device: Device = None
     gpus: Gpus = 1
     llm: Llm = None
@@ -51,6 +52,7 @@ class RunFlags:
         """A clip's own settings stand wherever no flag gives others."""
         overrides = overrides | llm_overrides(self.llm, self.llm_url)
         overrides |= {"attention": {"backend": self.attention}} if self.attention else {}
+        overrides |= {"linear": self.linear} if self.linear else {}
         return (record.to_settings if record else load_settings)(self.preset, self.config, **overrides)
 
     def start(self, work: Work, settings: Settings, record: "Record | None" = None, source: object = None) -> None:

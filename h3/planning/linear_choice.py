@@ -19,7 +19,7 @@ def settle_linear(config: DitConfig, settings: Settings, machine: Machine) -> tu
     if asked != "auto":
         if obstacle := no_arithmetic(asked, config, settings, machine):
             raise InputError(obstacle + (' Set linear = "auto".' if settings.linear else " Set fp8 = false."))
-        return settings.with_linear(asked), []
+        return settings, []
     if not candidates(config, settings, machine):
         obstacle = no_arithmetic("int8" if settings.linear else "fp8", config, settings, machine)
         return settings.with_linear("plain"), [f"{obstacle} The linear layers run without it."]

@@ -49,6 +49,8 @@ class LinearTimer:
         if asked != "auto" and (asked == "plain" or machine.cpu):
             return asked
         rates = self.rates(candidates(config, settings, machine) if asked == "auto" else [asked])
+        if asked == "fp8" and not settings.linear and not rates[asked]:  # `fp8 = true` names neither product
+            rates |= self.rates(["fp8-tensor"])
         if not any(rates.values()):
             remedy = f'Set linear = "{"plain" if asked == "auto" else "auto"}".'
             raise InputError(f"Linear layers in {' or '.join(rates)} do not run here ({self._fault}). {remedy}")
@@ -76,8 +78,7 @@ class LinearTimer:
 
     def _rate(self, arithmetic: Arithmetic) -> float:
         try:
-            with torch.cuda.device(self._device):
-                return 2e-12 * _ROWS * _WIDTH * _OUTPUTS / self._seconds(arithmetic)
+            return 2e-12 * _ROWS * _WIDTH * _OUTPUTS / self._seconds(arithmetic)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, ValueError) as error:
@@ -94,7 +95,7 @@ class LinearTimer:
         for mark in marks:
             for _ in range(3):
                 product.multiply(x, weight, torch.bfloat16)
-            mark.record()
+            mark.record(torch.cuda.current_stream(self._device))
         marks[-1].synchronize()
         return min(start.elapsed_time(end) for start, end in pairwise(marks)) / 3e3
 

@@ -34,6 +34,7 @@ _CLEARLY_LESS = 0.9  # one order of Q, K and V wins if its error is under this s
 _CORNER = 16  # latent cells each way that are decoded: one tile
 _APPROXIMATIONS: dict[str, dict[str, Any]] = {
     "FP8 linear layers": {"fp8": True},
+    "INT8 linear layers": {"linear": "int8"},
     "8-bit attention": {"attention": {"bits": 8}},
     "Sparse attention": {"attention": {"sparse": {"min_rows": 0}}},
 }

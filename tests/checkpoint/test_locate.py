@@ -65,6 +65,9 @@ def test_of_several_published_files_the_most_precise_is_taken_unless_one_is_name
 def test_of_several_published_files_the_one_that_suits_the_machine_is_taken(source, folder, monkeypatch):
     small = folder / "diffusion_models/minimax_h3_fl2va_int8_convrot.safetensors"
     write.save(write.quantised(write.cast(write.original_dit(source), torch.bfloat16), write.int8)[0], small)
+    twin = write.quantised(write.cast(write.original_dit(source), torch.bfloat16), write.fp8)[0]
+    write.save(twin, passed_over := small.with_name("minimax_h3_fl2va_fp8_scaled.safetensors"))
+    assert passed_over.stat().st_size < small.stat().st_size
     unit = (folder / DIT).stat().st_size / 62  # as if it had the released size in GiB
 
     def recipe(card, host, **files):

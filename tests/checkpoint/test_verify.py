@@ -45,8 +45,9 @@ def failed(report):
 def test_sound_files_pass(verify, tmp_path):
     dit = write.quantised(write.prune(write.cast(write.original_dit(DEMO), torch.float32)), write.int8)[0]
     status, report = verify(write.save(dit, tmp_path / "minimax_h3_fl2va_pruned_int8_convrot.safetensors"))
-    assert (status, [mark for mark, _ in report.values()]) == (0, ["ok"] * 9 + ["-"] * 3), report
-    assert 0 < float(re.search(r"picture by (\S+)", report["FP8 linear layers"][1])[1]) < 0.1
+    assert (status, [mark for mark, _ in report.values()]) == (0, ["ok"] * 9 + ["-"] * 4), report
+    moved = [float(re.search(r"picture by (\S+)", report[f"{kind} linear layers"][1])[1]) for kind in ("INT8", "FP8")]
+    assert 0 < moved[0] < moved[1] < 0.1
 
 
 def test_a_wrong_order_and_faults_of_our_own_are_each_caught(verify, tmp_path, monkeypatch, no_approximations):

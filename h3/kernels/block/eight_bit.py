@@ -43,7 +43,7 @@ def store_row(
         peak = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK)
         # An integer cannot be a NaN, so the scale carries one on. A rotation has spread it over its whole group.
         tl.store(scale_out + row, peak * shrink + 0.0 * tl.sum(tl.where(mask, values, 0.0)))
-        values = tl.fma(values, _INT8_MAX / peak, _ROUNDER).to(tl.int32, bitcast=True)
+        values = tl.fma(values, 1.0 / peak * _INT8_MAX, _ROUNDER).to(tl.int32, bitcast=True)
     elif scale_out is not None:
         scale = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK) / _FP8_MAX
         tl.store(scale_out + row, scale)

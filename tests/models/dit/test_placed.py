@@ -19,6 +19,7 @@ from h3.config.presets import load_settings
 from h3.core.layout import Given, Kind, build_layout
 from h3.events import Monitor
 from h3.kernels.block import choose_kernels
+from h3.kernels.block.torch_ops import rotate
 from h3.kernels.product import choose_product
 from h3.models.dit import names
 from h3.models.dit.load import Loader
@@ -119,6 +120,27 @@ def test_an_fp8_file_is_not_rounded_again(folder, device):
         "transformer_blocks.0.ff.net.0.proj.weight"
     )
     assert torch.equal(values.float() * scales, restored)
+
+
+@pytest.mark.parametrize("quantiser", [packagings.int8, packagings.w6a8])
+def test_a_convrot_file_is_not_rounded_again(folder, device, tmp_path, quantiser):
+    original = packagings.cast(packagings.original_dit(folder, interleaved=True), torch.float32)
+    loaders = []
+    for name, tensors in zip(("stored", "restored"), packagings.quantised(original, quantiser), strict=True):
+        packagings.save(tensors, tmp_path / name)
+        shards = Shards([tmp_path / name], WANTED, Fused("interleaved", 2))
+        loaders.append(Loader(shards, device, torch.float32, choose_kernels("auto", device)))
+    block = loaders[0].block(names.block_prefix(1), product=choose_product("int8", loaders[0].kernels))
+    restored = loaders[1].block(names.block_prefix(1))
+    for role in names.BLOCK_LAYERS:
+        values, scales = getattr(block, role).ready().weight
+        assert relative_error(rotate(values * scales), getattr(restored, role).weight) < 1e-6
+
+
+@pytest.mark.parametrize("file", ["int8", "plain"])
+def test_int8_is_nearer_than_fp8_to_16_bits_from_any_file(folder, device, file):
+    plain, int8, fp8 = (Runner(folder, device, file, linear=name)(scale=1) for name in ("plain", "int8", "fp8"))
+    assert 0 < relative_error(int8, plain) < 0.8 * relative_error(fp8, plain)
 
 
 @pytest.mark.parametrize("linear", ["plain", "fp8", "fp8-tensor", "int8"])
