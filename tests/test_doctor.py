@@ -48,15 +48,12 @@ def pretend(monkeypatch, tmp_path):
     """A sound machine with this memory and disk, whose trials give BLOCK and PACE."""
 
     def machine(described, disk=500):
-        def plan(pipeline, request):
-            return plan_job(request, pipeline.settings, pipeline.models.configs, described)
-
-        monkeypatch.setattr(h3.Pipeline, "plan", plan)
+        monkeypatch.setattr(diagnosis, "this_machine", lambda *_: described)
         monkeypatch.setattr(Machine, "detect", lambda *_, **__: described)
         monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=disk * GIB))
 
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("h3.stages.stages.Stages.on_device", lambda _: nullcontext())
+    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
     for name in ("card", "triton"):
         monkeypatch.setattr(diagnosis, f"check_{name}", lambda _, name=name: machine_checks.Symptom(name, "ok", ""))
     monkeypatch.setattr(diagnosis, "time_block", lambda job, *_, **__: BLOCK)

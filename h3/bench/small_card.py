@@ -1,17 +1,18 @@
 """Std from the prompt to the MP4 in 8 GiB of GPU memory and 16 of the host's, beside the same clip with no limit."""
 
 import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from h3.attention import batched_attention
 from h3.bench.full_files import write_model, write_turbo
 from h3.bench.gpu_timing import reset_peak
 from h3.bench.watched import watched_clip
 from h3.bench.workloads import TEXT_ROWS
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import USUAL_STEPS
+from h3.models.encoders.decoder_blocks import DecoderBlocks
 from h3.pipeline import Pipeline
 from h3.request import Request
 
@@ -45,12 +46,18 @@ def compare(model: Path, loras: Path, preset: str, steps: int, whole: int) -> di
     }
 
 
+def portable_decoder() -> AbstractContextManager[object]:
+    """A video decoder that is built in this block chooses its kernels as on an RTX 4090."""
+    as_on_ada = patch("torch.cuda.get_device_capability", lambda *_: (8, 9))
+    return patch.object(DecoderBlocks, "__init__", as_on_ada(DecoderBlocks.__init__))
+
+
 def one_clip(model: Path, loras: Path, preset: str, steps: int, memory: dict[str, int]) -> dict[str, Any]:
-    """A new pipeline, which loads everything. No attention kernel is Hopper's own, in the DiT or in the decoder."""
+    """A new pipeline, which loads everything. No kernel is Hopper's own, in the DiT or in the decoder."""
     reset_peak()
     settings: dict[str, Any] = {"memory": memory, "attention": {"backend": "triton"}, "files": {"loras": loras}}
     pipeline = Pipeline.from_pretrained(model, preset, **settings)
-    with patch("h3.models.encoders.tile_decoder._choose_attention", return_value=batched_attention):
+    with portable_decoder():
         figures = watched_clip(pipeline, Request(prompt="a" * TEXT_ROWS, steps=steps, seed=0), host=True)
     pipeline.models.release()
     return figures

@@ -40,6 +40,7 @@ def doctor(
     logging.getLogger("h3").setLevel(logging.WARNING)  # the trials would log as jobs do
     began = time.perf_counter()
 
+    import h3.pipeline  # noqa: F401 (as `h3 generate` does, so that the wait for it is timed)
     from h3.doctor.diagnosis import diagnose
 
     found = diagnose(presets, device, packaging, began)

@@ -15,11 +15,10 @@ from h3.doctor.machine_checks import Symptom, check_card, check_disk, check_memo
 from h3.doctor.packagings import TURBO_GIB, Packaging, packagings
 from h3.errors import InputError, one_line
 from h3.parallel.devices import choose_device
-from h3.pipeline import Pipeline
+from h3.parallel.world import World
 from h3.planning.capacity import largest_file
 from h3.planning.job import Job
 from h3.planning.machine import GIB
-from h3.planning.placement import DoesNotFit
 from h3.planning.planner import plan_job
 from h3.request import Request
 from h3.stages.allocator import this_machine
@@ -92,7 +91,8 @@ def diagnose(
     if (triton := check_triton(device)).status == "problem":
         return Diagnosis([card, triton, *others], files)
     try:
-        jobs, parts = time_presets(presets, find_model(RELEASED, offline=True), files, device, began)
+        with torch.cuda.device(device.index):
+            jobs, parts = time_presets(presets, find_model(RELEASED, offline=True), files, device, began)
     except InputError:
         raise
     except Exception as error:  # what would have stopped a clip after the download
@@ -107,26 +107,20 @@ def time_presets(
     presets: Mapping[str, Settings], configs: ModelConfigs, files: Packaging, device: torch.device, began: float
 ) -> tuple[dict[str, Job], dict[str, dict[str, float]]]:
     """Each preset's plan for the standard clip and, if that fits, the seconds of its parts."""
-    pipelines = {name: Pipeline(Models(configs, device, each), each) for name, each in presets.items()}
-    start, jobs, parts = time.perf_counter() - began, {}, {}
+    machine, start, jobs, parts = this_machine(device, World()), time.perf_counter() - began, {}, {}
     blocks: dict[object, BlockSeconds] = {}
     paces: dict[object, MachinePace] = {}
-    for name, pipeline in pipelines.items():
-        try:
-            jobs[name] = job = files.resized(pipeline.plan(_CLIP))
-        except DoesNotFit:  # planned again, for a job that carries its refusal
-            settings = pipeline.settings
-            jobs[name] = job = files.resized(plan_job(_CLIP, settings, configs, this_machine(device, pipeline.world)))
+    for name, settings in presets.items():
+        jobs[name] = job = files.resized(plan_job(_CLIP, settings, configs, machine))
         if job.refusal:
             continue
         # Presets that differ only in their steps share their trials.
         arithmetic = job.settings.model_dump_json(exclude={"steps", "sampler", "turbo", "video_shift", "audio_shift"})
         kind = arithmetic, bool(job.settings.turbo), job.placement.split.chunks
-        with pipeline.stages().on_device():
-            if kind not in blocks:
-                blocks[kind] = time_block(job, pipeline.models, int8=files.int8)
-            if arithmetic not in paces:
-                paces[arithmetic] = MachinePace(start, time_upload(device), time_decode(job, device))
+        if kind not in blocks:
+            blocks[kind] = time_block(job, Models(configs, device, settings), int8=files.int8)
+        if arithmetic not in paces:
+            paces[arithmetic] = MachinePace(start, time_upload(device), time_decode(job, device))
         parts[name] = forecast(job, files, blocks[kind], paces[arithmetic])
     return jobs, parts
 

@@ -50,7 +50,8 @@ class Packaging:
             return job
         config, weights = job.needs.config, job.needs.weights
         blocks = (sum(map(math.prod, block_shapes(config).values())),) * config.num_layers
-        weights = replace(weights, stored=blocks, resting=blocks, packed=not job.settings.eight_bit_linear)
+        packed = not job.settings.eight_bit_linear
+        weights = replace(weights, stored=blocks, resting=blocks, packed=packed, eight_bit="int8")
         return with_needs(job, replace(job.needs, weights=weights))
 
 
