@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch.nn.functional import group_norm, pad, silu
+from torch.nn.functional import group_norm, pad, rms_norm, scaled_dot_product_attention, silu
 
 from h3.bench.gpu_timing import relative_error
 from h3.kernels.block import Rope, torch_ops
@@ -54,3 +54,22 @@ def test_hoppers_products_match_the_separate_operations(device, bits, tiles, row
     expected = stream + gate * product
     add_gated_product(stream, x, weight, bias, gate)
     torch.testing.assert_close(stream, expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("tiles", "rows"), [(2, 33), (2, 192), (3, 261), (5, 1797)])
+@pytest.mark.parametrize("keys", ["random", "aligned", "opposed"])
+def test_hoppers_attention_matches_float32_up_to_the_largest_and_smallest_logits(device, tiles, rows, keys):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    from h3.kernels.vae.hopper_tile_attention import attend_in_tiles
+
+    (qkv,) = normal(device, (tiles, rows, 3, 8, 64))
+    if keys != "random":
+        common = 10 * qkv[0, 0, 0].clone()
+        qkv[:, :, 0] += common
+        qkv[:, :, 1] += common if keys == "aligned" else -common
+    qkv[:, :, :2] = rms_norm(qkv[:, :, :2], (64,))
+    qkv = qkv.half()
+    expected = scaled_dot_product_attention(*qkv.float().permute(2, 0, 3, 1, 4)).transpose(1, 2)
+    assert relative_error(attend_in_tiles(qkv.view(tiles * rows, -1), rows).view(expected.shape), expected) < 1e-3
