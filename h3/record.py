@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from h3.config.presets import load_settings, preset_in
-from h3.config.settings import Settings
+from h3.config.settings import INT8_DECODER, OTHER_DECODER, Settings
 from h3.core.checked import Checked
 from h3.core.geometry import Size
 from h3.core.paths import typed_path
@@ -87,6 +87,17 @@ class Record:
         """For a clip of this size and length, whose latents cover `sampled`."""
         canvas = None if sampled == Sampled(size.width, size.height, frames) else sampled
         return replace(self, width=size.width, height=size.height, frames=frames, canvas=canvas)
+
+    def decoded_with(self, settings: Settings) -> "Record":
+        """Latents may be decoded under other settings than they were sampled with, and the clip must say so."""
+        files, stored = self.settings.get("files") or {}, dict(self.settings)
+        if (stored.pop("decoder_bits", 16), files.get("decoder")) == (settings.decoder_bits, settings.files.decoder):
+            return self
+        stored |= settings.model_dump(include={"decoder_bits"})
+        stored["files"] = {key: files[key] for key in files if key != "decoder"}
+        stored["files"] |= settings.files.model_dump(include={"decoder"})
+        others = [name for name in self.approximations if name not in (INT8_DECODER, OTHER_DECODER)]
+        return replace(self, settings=stored, approximations=others + settings.decoder_approximations)
 
     @property
     def files(self) -> list[Path]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from h3.checkpoint.compact import compact
+from h3.checkpoint.decoder_file import with_decoder
 from h3.checkpoint.folders import DIT_FOLDERS, single_files, store_in
 from h3.checkpoint.revisions import pinned
 from h3.config import original
@@ -107,6 +108,10 @@ class ModelConfigs:
         return part
 
     def part(self, part: Part) -> dict[str, Any]:
+        config = self._own_config(part)
+        return with_decoder(config, Path(self.files.decoder)) if part == "vae" and self.files.decoder else config
+
+    def _own_config(self, part: Part) -> dict[str, Any]:
         if self.diffusers_layout:
             # The two DiTs are alike, and few users hold both.
             names = [part, *DITS] if part in DITS else [part]
@@ -180,7 +185,7 @@ class _BuiltIn(ModelConfigs):
 
     geometry = Geometry()
 
-    def part(self, part: Part) -> dict[str, Any]:
+    def _own_config(self, part: Part) -> dict[str, Any]:
         return {}
 
     def shift(self, scheduler: Literal["scheduler", "audio_scheduler"]) -> float:

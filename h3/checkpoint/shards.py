@@ -20,6 +20,12 @@ class Shards:
         stamps = file_stamps(paths)
         self.stamp, self.file_bytes = (stamps, fused), sum(size for _, size, _ in stamps)  # `stamp` is for cache keys
 
+    def add(self, other: "Shards") -> None:
+        """Take on the tensors of other files, which may be packaged in another way."""
+        self._found |= other._found
+        self.stamp = [*self.stamp[0], *other.stamp[0]], self.stamp[1]
+        self.file_bytes += other.file_bytes
+
     def read(self, name: str) -> Weight:
         found = self._found[name]
         encoding, parts = found.stored.encoding, {role: self._map(e) for role, e in found.stored.entries.items()}

@@ -66,7 +66,7 @@ def _decode(
     from h3.pipeline import Pipeline
 
     tidy_up_when_terminated()
-    stored = {name: value for name, value in latents.record.settings.items() if name in ("dtype", "files")}
+    stored = {key: value for key, value in latents.record.settings.items() if key in ("dtype", "files", "decoder_bits")}
     settings = load_settings(Settings(**stored), **machine.overrides())
     pipeline = Pipeline.from_pretrained(model or latents.record.model, settings, device=device)
     with show_progress() as on_progress:

@@ -73,7 +73,7 @@ def _model_flag(*names: str, help: str) -> Any:
 
 @dataclass(frozen=True)
 class ModelFlags:
-    """The `files` and `memory` settings."""
+    """The `files` and `memory` settings, and `decoder_bits`."""
 
     weights: Annotated[list[str] | None, _model_flag(help="A file that replaces the part it holds. Repeats.")] = None
     variant: Annotated[str | None, _model_flag(help="fl2va or ref2va, for a DiT file whose name does not say.")] = None
@@ -81,6 +81,8 @@ class ModelFlags:
     revision: Annotated[str | None, _model_flag(help="A commit, branch or tag of a model on the Hub.")] = None
     lora_dir: Annotated[str | None, _model_flag(help="A folder in which LoRAs are found by name.")] = None
     lora_qkv_order: Annotated[list[str] | None, _model_flag(help="NAME=stacked or NAME=interleaved. Repeats.")] = None
+    decoder: Annotated[str | None, _model_flag(help="A file with a shallower video decoder.")] = None
+    decoder_bits: Annotated[int | None, _model_flag(help="16, or 8 for the video decoder in INT8.")] = None
     max_gpu_memory: Annotated[str | None, _model_flag(help="In GiB, for each GPU. The default is what is free.")] = None
     max_host_memory: Annotated[str | None, _model_flag(help="In GiB, beside the page cache.")] = None
 
@@ -90,11 +92,13 @@ class ModelFlags:
         if "" in orders:
             raise InputError("--lora-qkv-order takes a LoRA's name and its order, such as ink=stacked.")
         files = {"weights": self.weights or None, "variant": self.variant, "qkv_order": self.qkv_order}
+        files["decoder"] = self.decoder
         tables: dict[str, dict[str, Any]] = {
             "files": files | {"loras": self.lora_dir, "revision": self.revision, "lora_qkv_order": orders or None},
             "memory": {"max_gpu": self.max_gpu_memory, "max_host": self.max_host_memory},
         }
-        return {name: {k: v for k, v in table.items() if v is not None} for name, table in tables.items()}
+        bits = {} if self.decoder_bits is None else {"decoder_bits": self.decoder_bits}
+        return {name: {k: v for k, v in table.items() if v is not None} for name, table in tables.items()} | bits
 
 
 def spread(group: type, command: Callable[..., None]) -> Callable[..., None]:

@@ -62,6 +62,7 @@ class FileSettings(Checked):
     qkv_order: QkvOrder | None = None  # of a DiT with fused Q, K and V
     configs: str = RELEASED  # a Hub id or a folder: the configs and tokenizer that single files lack
     time_embedder: LocalPath | None = None  # an unpruned DiT, which lets a pruned one take full-width AdaLN LoRAs
+    decoder: LocalPath | None = Field(None, exclude_if=_unset)  # a shallower video decoder, in place of the VAE's own
     loras: LocalPath | None = None  # a folder in which LoRAs are found by name
     lora_qkv_order: QkvOrders = Field((), exclude_if=_unset)  # by a LoRA's file name, or the end of its path
     revision: Revision | None = Field(None, exclude_if=_unset)  # of the model on the Hub; None: the pinned commit

@@ -14,6 +14,7 @@ from h3.core.checked import Checked
 from h3.core.sampler_names import MULTISTEP, MULTISTEP_STEPS, SamplerName
 
 USUAL_STEPS = 50
+INT8_DECODER, OTHER_DECODER = "INT8 video decoder", "substitute video decoder"
 
 
 class CacheSettings(Checked):
@@ -45,6 +46,7 @@ class Settings(Checked):
     fp8: bool | Literal["auto"] = False  # "auto": wherever the card has FP8 arithmetic
     attention: AttentionSettings = AttentionSettings()
     cache: CacheSettings | None = None
+    decoder_bits: Literal[16, 8] = Field(16, exclude_if=lambda bits: bits == 16)  # 16 is float32 where `dtype` is
     mp4: Mp4Settings = Mp4Settings()
     files: FileSettings = FileSettings()
     memory: MemorySettings = MemorySettings()
@@ -86,7 +88,12 @@ class Settings(Checked):
         """Names, for the log and the MP4, of whatever departs from the model's own maths."""
         turbo = ["turbo LoRA"] if self.turbo else []
         linear = [f"{LINEAR_LABELS[self.linear_layers]} linear layers"] if self.eight_bit_linear else []
-        return turbo + linear + self.attention.approximations + (["step cache"] if self.cache else [])
+        cache = ["step cache"] if self.cache else []
+        return turbo + linear + self.attention.approximations + cache + self.decoder_approximations
+
+    @property
+    def decoder_approximations(self) -> list[str]:
+        return [INT8_DECODER] * (self.decoder_bits == 8) + [OTHER_DECODER] * bool(self.files.decoder)
 
     @field_validator("dtype", mode="before")
     @classmethod

@@ -18,6 +18,7 @@ from h3.media.colour import BT709, EXACT_ROUNDING
 from h3.media.output import replacing
 
 RECORD_VERSION = 1
+_COLOUR_THREADS = 4  # each converts a band of a frame, and the result does not depend on their number
 
 
 class MovieWriter(ClipWriter):
@@ -65,7 +66,7 @@ class MovieWriter(ClipWriter):
             av.VideoFrame.from_ndarray(pixels, format="rgb24"),
             format=self._video.pix_fmt,
             interpolation=EXACT_ROUNDING,
-            threads=1,
+            threads=_COLOUR_THREADS,
             **self._to_yuv,
         )
         frame.pts, frame.time_base = index, Fraction(1, FPS)

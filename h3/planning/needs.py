@@ -121,8 +121,9 @@ class Needs:
     def encode_media(self) -> int:
         width = self.parts["vae"].get("block_out_channels", [128])[0]
         pictures = [
-            # The whole clip as float32, twice; and the first level's activations for one tile of one chunk.
-            24 * frames * height * across + 24 * width * (min(frames, 17) + 2) * min(height, TILE) * min(across, TILE)
+            # A chunk's bytes, and the first level's activations: of one tile in float32, or of a few in float16.
+            3 * min(frames, 17) * height * across
+            + (72 if frames == 1 else 24 * 19) * width * min(height, TILE) * min(across, TILE)
             for frames, height, across in self.media
         ]
         encoder = 4 * 11_000 * width**2 + max(pictures) if pictures else 0
@@ -130,13 +131,8 @@ class Needs:
 
     @property
     def video_decoder(self) -> int:
-        width = self._decoder_width
-        return (
-            self.parts["vae"].get("decoder_num_layers", 36)
-            * 16
-            * width**2
-            * (1 if self.weights.packed_vae else self.item)
-        )
+        item = 1 if self.weights.packed_vae or self.settings.decoder_bits == 8 else self.item
+        return self.parts["vae"].get("decoder_num_layers", 36) * 16 * self._decoder_width**2 * item
 
     @property
     def audio_vae(self) -> int:
@@ -152,6 +148,8 @@ class Needs:
         done = 3 * frames * (tiles * tile * self.item + 1.2 * 4 * width * height)
         picture = self.video_decoder + done + max(working, 3 * frames * 4 * width * height)
         unpacking = 16 * self._decoder_width**2 * self.item + _UNPACKING if self.weights.packed_vae else 0
+        if self.settings.decoder_bits == 8:  # the widest matrix is quantised from its float32 copies
+            picture = max(picture, self.video_decoder + 5 * 4 * 8 * self._decoder_width**2)
         return int(max(picture + unpacking, self._sound) + self.scaled(_WORKSPACES))
 
     def host(self) -> int:

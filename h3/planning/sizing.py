@@ -1,10 +1,11 @@
 """Measure a job for planning, from its inputs and its files' headers. No torch."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 from h3.checkpoint.encodings import stays_packed
-from h3.checkpoint.locate import fused_order, locate
+from h3.checkpoint.locate import PartFiles, fused_order, locate
 from h3.checkpoint.model_configs import DitConfig, ModelConfigs
 from h3.checkpoint.tensor_catalogue import catalogue
 from h3.config.settings import Settings
@@ -86,7 +87,7 @@ def _weights(recipe: Recipe, configs: ModelConfigs, item: int) -> Weights:
 
 
 def _vae_is_packed(configs: ModelConfigs) -> bool:
-    if (source := locate(configs, "vae")).repo:
+    if (source := PartFiles(Path(configs.files.decoder)) if configs.files.decoder else locate(configs, "vae")).repo:
         return False
     return any(entry.dtype in ("I8", "F8_E4M3") for entry in source.entries().values())
 

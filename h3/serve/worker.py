@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
     from h3.parallel import World
     from h3.pipeline import Pipeline
-    from h3.stages.preview import Preview
+    from h3.stages.preview import Preview, TinyPreview
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ _PREVIEW_EVERY = 0.5  # seconds at least
 class Worker:
     def __init__(self, pipeline: "Pipeline", link: Link) -> None:
         self._pipeline, self._link, self._leads = pipeline, link, pipeline.world.rank == 0
-        self._preview: Preview | None = None
+        self._preview: Preview | TinyPreview | None = None
         self._previewed = 0.0
         self._encoder = ThreadPoolExecutor(1)  # makes the preview's JPEG while the next step runs
 
@@ -127,9 +127,12 @@ class Worker:
         """Before the first job, while the GPU is empty. A clip can do without a preview, so this fails nothing."""
         import torch
 
-        from h3.stages.preview import Preview
+        from h3.stages.preview import Preview, TinyPreview
 
         models = self._pipeline.models
+        if tiny := TinyPreview.find(models.configs):
+            self._preview = tiny
+            return
         try:
             with torch.no_grad():
                 models.open("vae", monitor=Monitor(self._report, self._link))

@@ -1,7 +1,7 @@
 """All that some tasks would download, worked out and fetched before any job."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -59,6 +59,7 @@ def plan_prefetch(model: str, settings: Settings, dits: Collection[Part], *, ups
         dits = {*dits, *(part for part in DITS if _held_at_old_pin(model, snapshot, sources[part]))}
 
     missing: dict[str, list[HubFile]] = {}
+    configs = replace(configs, files=configs.files.replace(decoder=None))  # the VAE is fetched whole all the same
     models = Models(configs, torch.device("cpu"), settings)
     for part in (*sorted(dits), *_SHARED):
         source = sources[part]

@@ -1,10 +1,13 @@
-"""A rough picture of latents, for the price of one small matrix product.
+"""A rough picture of latents: from taeh3 where its weights are at hand, else from one small matrix product.
 
-Each latent cell maps linearly to a few pixels. The map is fitted to whichever VAE is loaded, by encoding a few moving
-test patterns, so it needs no constants and never touches the decoder, which may not fit beside the DiT.
+For the product, each latent cell maps linearly to a few pixels. The map is fitted to whichever VAE is loaded, by
+encoding a few moving test patterns, so it needs no constants and never touches the decoder, which may not fit beside
+the DiT.
 """
 
 import io
+import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,11 +17,18 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pixel_shuffle, pixel_unshuffle
 
+from h3.checkpoint.model_configs import ModelConfigs
 from h3.core.geometry import Geometry
+from h3.core.paths import typed_path
 from h3.core.timeline import frames_of
+from h3.errors import CheckpointError
+from h3.models.encoders.tiny_decoder import TinyDecoder
+
+log = logging.getLogger(__name__)
 
 Encode = Callable[[np.ndarray], Tensor]  # uint8 (T, H, W, 3) to (channels, t, h, w)
 
+_TAEH3 = "taeh3.safetensors"
 _DETAIL = 4  # pixels along a side of one cell
 _PATTERNS = 4
 _BOXES = 8  # in a pattern
@@ -55,13 +65,45 @@ class Preview:
 
     def frames(self, latents: Tensor) -> np.ndarray:
         """(channels, t, h, w) on any device to uint8 (frames, height, width, 3), spread over the whole clip."""
-        count = latents.shape[1]
-        chosen = torch.linspace(0, count - 1, min(count, _MOST_FRAMES), device=latents.device).round().long()
-        cells = latents[:, chosen].float().movedim(0, -1)
+        cells = latents[:, _chosen(latents)].float().movedim(0, -1)
         pixels = pixel_shuffle((cells @ self.weight.to(cells) + self.bias.to(cells)).movedim(-1, 1), _DETAIL)
-        if (shrink := _LONGEST_SIDE / max(pixels.shape[2:])) < 1:
-            pixels = adaptive_avg_pool2d(pixels, (round(pixels.shape[2] * shrink), round(pixels.shape[3] * shrink)))
-        return pixels.clamp(0, 1).mul(255).round().byte().movedim(1, -1).contiguous().cpu().numpy()
+        return _levels(pixels, _LONGEST_SIDE).cpu().numpy()
+
+
+@dataclass(frozen=True)
+class TinyPreview:
+    """It runs between two steps, in a small part of the memory that the DiT's activations have just left."""
+
+    decoder: TinyDecoder
+
+    @classmethod
+    def find(cls, configs: ModelConfigs) -> "TinyPreview | None":
+        """The file that H3_TAEH3 names, else taeh3.safetensors in the model's folder or, as in ComfyUI, vae_approx."""
+        folder, named = configs.store or configs.folder, os.environ.get("H3_TAEH3")
+        beside = [path for path in (folder / _TAEH3, folder / "vae_approx" / _TAEH3) if path.exists()]
+        for path in [typed_path(named)] if named else beside:
+            try:
+                return cls(TinyDecoder(path, configs.part("vae")["latent_channels"]))
+            except CheckpointError as error:
+                log.warning("The preview does without taeh3, which must be madebyollin's file. %s", error)
+        return None
+
+    def frames(self, latents: Tensor) -> np.ndarray:
+        """As `Preview.frames`, at twice the size."""
+        chosen, frames = _chosen(latents), enumerate(self.decoder(latents))
+        return torch.cat([_levels(x[None], 2 * _LONGEST_SIDE) for n, x in frames if n in chosen]).cpu().numpy()
+
+
+def _chosen(latents: Tensor) -> list[int]:
+    count = latents.shape[1]
+    return torch.linspace(0, count - 1, min(count, _MOST_FRAMES)).round().long().tolist()
+
+
+def _levels(pixels: Tensor, side: int) -> Tensor:
+    """(frames, 3, H, W) from 0 to 1, to uint8 (frames, height, width, 3) with no side longer than `side`."""
+    if (shrink := side / max(pixels.shape[2:])) < 1:
+        pixels = adaptive_avg_pool2d(pixels, (round(pixels.shape[2] * shrink), round(pixels.shape[3] * shrink)))
+    return pixels.clamp(0, 1).mul(255).round().byte().movedim(1, -1).contiguous()
 
 
 def film_strip(frames: np.ndarray) -> bytes:

@@ -171,6 +171,9 @@ class Stages:
 
         with safety_copy(latents, output, self.world) if keep else nullcontext():
             self.open_vaes("decode", size, frames, room)
+            if (record := latents.record.decoded_with(self.settings)) is not latents.record:
+                log.info("Approximations: %s", "; ".join(record.approximations) or "none")
+                latents = replace(latents, record=record)
             picture = picture or whole_picture(latents)
             return decode_clip(self.models, latents, picture, later, output, self.world, self.monitor)
 
@@ -216,6 +219,7 @@ class Stages:
 
     def make_room(self, stage: Stage, room: Room, settings: Settings) -> None:
         self.models.make_room(stage, room, enforce=settings.memory.max_gpu is not None, gpus=self.world.size)
+        self.models.video_vae.set_decoder_bits(settings.decoder_bits)
 
     def on_device(self) -> AbstractContextManager[object]:
         """Make the models' GPU the current one. Triton launches there, wherever its tensors are."""
