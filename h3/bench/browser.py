@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _FLAGS = "no-first-run disable-background-networking disable-component-update disable-sync disable-quic disable-gpu"
 
 
-def chromium(playwright: "Playwright") -> "Browser":
-    if not (path := shutil.which("chromium")):
-        raise InputError("This needs chromium on the PATH.")
+def chromium(playwright: "Playwright", program: str = "chromium") -> "Browser":
+    if not (path := shutil.which(program)):
+        raise InputError(f"This needs {program} on the PATH.")
     return playwright.chromium.launch(executable_path=path, args=[f"--{flag}" for flag in _FLAGS.split()])

@@ -17,7 +17,8 @@ def cross_compile(launch, capabilities=(80, 89, 100, 120)):
     Nothing runs. It takes a process of its own, because this one's kernels are interpreted.
     """
     command = [sys.executable, "-m", __name__, launch.__module__, launch.__name__, *map(str, capabilities)]
-    result = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)
+    switches = {"TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1"}  # line numbers only serve a profiler
+    result = subprocess.run(command, env=os.environ | switches, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     return {int(capability): found for capability, found in json.loads(result.stdout.splitlines()[-1]).items()}
 

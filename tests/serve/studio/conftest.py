@@ -71,9 +71,10 @@ def playwright():
 
 @pytest.fixture(scope="package")
 def tab(playwright, served):
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium on PATH")
-    with chromium(playwright) as browser:
+    # The shell is Chromium without its windows and menus, and takes little more than half the processor time.
+    if not (program := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
+        pytest.skip("needs chromium-headless-shell or chromium on PATH")
+    with chromium(playwright, program) as browser:
         yield Studio(browser.new_context(reduced_motion="reduce").new_page(), *served)
 
 
