@@ -57,7 +57,7 @@ def time_job(server: Server, prompt: str) -> dict[str, Any]:
     video, stages = server.http.post("/v1/videos", json={"prompt": prompt}).raise_for_status().json(), {}
     while not video["completed_at"]:
         time.sleep(_POLL)
-        stage, video, now = video["stage"] or "none", server.video(video["id"]), time.perf_counter()
+        stage, video, now = video.get("stage") or "none", server.video(video["id"]), time.perf_counter()
         stages[stage], last = stages.get(stage, 0.0) + now - last, now
     if video["error"]:
         raise RuntimeError(video["error"]["message"])
