@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -129,6 +130,12 @@ class Models:
             log.info("Loading %s with %s kernels on %s", job.part, self.kernels.name, self.device)
             self._dit = (job.part, linear), Dit(job.needs.config, loader, monitor, linear=linear, split=split)
         return self._dit[1]
+
+    def load_decoders(self) -> None:
+        """Ahead of need. A fault is left for the decode stage to meet again, because that keeps the latents."""
+        with suppress(Exception):
+            self.audio_vae.load_decoder(self.tensors["audio_vae"])
+            self.video_vae.load_decoder(self.tensors["vae"])
 
     def resident_bytes(self) -> tuple[int, ...]:
         """The size of each DiT block that is on the device."""

@@ -106,18 +106,20 @@ class Stages:
         dit, attention = models.dit(job, loader, monitor), self.attention(job, layout)
         given, picture, sound = start.draw(conditioning, models.device)
         model = prepare_dit(dit, start, conditioning, layout, attention, given, (picture, sound), world, monitor)
-        denoise(
-            model,
-            picture,
-            sound,
-            range(start.first_step, job.steps),
-            job.sampler if callable(job.sampler) else BY_NAME[job.sampler],
-            world=world,
-            monitor=monitor,
-            on_estimate=self.on_estimate,
-            on_step=on_step,
-            follow_first_rank=world.share(bool(on_step) or callable(job.sampler)),
-        )
+        # Several ranks capture CUDA graphs, which another thread's work on the card would break.
+        with self._beside(job, lambda _: models.load_decoders()) if world.size == 1 else nullcontext():
+            denoise(
+                model,
+                picture,
+                sound,
+                range(start.first_step, job.steps),
+                job.sampler if callable(job.sampler) else BY_NAME[job.sampler],
+                world=world,
+                monitor=monitor,
+                on_estimate=self.on_estimate,
+                on_step=on_step,
+                follow_first_rank=world.share(bool(on_step) or callable(job.sampler)),
+            )
         if cache := model.run.cache:
             log.info("The step cache skipped %d of %d steps", len(cache.skipped), job.steps - start.first_step)
         record = Record(

@@ -58,19 +58,26 @@ def test_a_clip_is_made_again_from_its_mp4_in_another_folder(h3_command, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status", "said"),
+    ("arguments", "status", "said", "unwanted"),
     [
-        (["--help"], 0, "Usage: h3"),
-        (["generate", "x", "--first-frame", "no.png"], 2, "no.png: there is no such file"),
-        (["generate", "x", "--model", "/no/where"], 2, "is not a folder, a file, a Hub id"),
+        ("--help", 0, "Usage: h3", "torch av"),
+        ("generate x --first-frame no.png", 2, "no.png: there is no such file", "torch"),
+        ("generate x --model /no/where", 2, "is not a folder, a file, a Hub id", "torch"),
+        (
+            "generate x --model demo --first-frame a.png --seconds 0.9 --short-edge 32 --steps 1 --device cpu",
+            0,
+            "out.mp4: ",
+            "diffusers transformers accelerate torchvision torch._dynamo sympy huggingface_hub.file_download",
+        ),
     ],
 )
-def test_help_and_common_refusals_need_no_torch(arguments, status, said, tmp_path):
-    command = [sys.executable, "-X", "importtime", "-m", "h3", *arguments]
+def test_a_command_imports_only_what_it_needs(arguments, status, said, unwanted, tmp_path):
+    picture(32, 32).save(tmp_path / "a.png")
+    command = [sys.executable, "-X", "importtime", "-m", "h3", *arguments.split()]
     tree = {"PYTHONPATH": str(Path(h3.__file__).parents[1])}
     ended = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=os.environ | tree)
     assert (ended.returncode, said in ended.stdout + ended.stderr) == (status, True)
-    assert " h3.cli\n" in ended.stderr and " torch\n" not in ended.stderr
+    assert [name for name in ("h3.cli", *unwanted.split()) if f" {name}\n" in ended.stderr] == ["h3.cli"]
 
 
 def test_new_settings_bring_their_steps_and_leave_the_rest(h3_command, tmp_path, monkeypatch):

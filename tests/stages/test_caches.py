@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given
@@ -17,7 +18,7 @@ from h3.models.encoders.video_vae import VideoVae
 from h3.stages import cache_keys
 from h3.stages.background import Background
 from tests.support import loras
-from tests.support.clips import open_model
+from tests.support.clips import assert_identical, open_model, with_picture
 from tests.support.samples import picture
 
 
@@ -130,3 +131,15 @@ def test_a_failure_on_either_side_ends_both(device):
         raise KeyError
     with pytest.raises(ZeroDivisionError), Background(device).doing(lambda _: 1 / 0, Monitor()):
         pass
+
+
+@pytest.mark.gpu
+def test_loading_ahead_and_keeping_the_text_encoder_change_no_bit(checkpoint, monkeypatch):
+    pipeline = open_model(checkpoint, device="cuda", memory={"keep_text_encoder": True})
+    ahead = [with_picture(pipeline, prompt=prompt) for prompt in ("A fox.", "A hen.")]
+    assert len(pipeline.models.text_encoder._kept) == 50
+    monkeypatch.setattr(Background, "doing", lambda *_: nullcontext())
+    for clip in ahead:
+        assert_identical(
+            clip, with_picture(open_model(checkpoint, device="cuda"), prompt=clip.record.request["prompt"])
+        )

@@ -11,6 +11,8 @@ import torch
 from cuda.bindings import driver, nvrtc
 from torch import Tensor
 
+from h3.core.disk_cache import DiskCache
+
 
 def _checked(reply: tuple[Any, ...]) -> Any:
     status, *values = reply
@@ -20,7 +22,19 @@ def _checked(reply: tuple[Any, ...]) -> Any:
 
 
 def compile_cubin(source: Path, architecture: str, defines: Mapping[str, int]) -> tuple[bytes, str]:
-    """Machine code, and the compiler's report on it. Needs no GPU."""
+    """Machine code, and the compiler's report on it. Needs no GPU. Both are kept on disk for the next process."""
+    every_source = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.cu*"))]  # for #include
+    compiler = nvrtc.nvrtcVersion()[1:], Path(__file__).read_bytes()
+    disk = DiskCache.usual().under("cubin", source.read_bytes(), architecture, dict(defines), every_source, compiler)
+    if stored := disk.get():
+        report, _, cubin = stored.partition(b"\0")
+        return cubin, report.decode()
+    cubin, said = _compile(source, architecture, defines)
+    disk.put(b"\0".join([(said := said.rstrip("\0")).encode(), cubin]))
+    return cubin, said
+
+
+def _compile(source: Path, architecture: str, defines: Mapping[str, int]) -> tuple[bytes, str]:
     options = [f"-arch={architecture}", "-std=c++17", f"-I{source.parent}", "--ptxas-options=-v"]
     options += [f"-D{name}={value}" for name, value in defines.items()]
     program = _checked(nvrtc.nvrtcCreateProgram(source.read_bytes(), source.name.encode(), 0, [], []))

@@ -27,6 +27,20 @@ def test_the_triton_kernels_compile_for_other_cards_and_fit_their_shared_memory(
         assert max(shared for _, shared in kernels) <= SHARED_MEMORY[card], (card, kernels)
 
 
+def test_a_cubin_is_compiled_again_only_if_its_source_or_constants_change(tmp_path, monkeypatch):
+    pytest.importorskip("cuda.bindings", reason="needs a CUDA build of torch")
+    from h3.kernels.attention import nvrtc
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    source, real, compiled = tmp_path / "a.cu", nvrtc._compile, []
+    monkeypatch.setattr(nvrtc, "_compile", lambda *given: compiled.append(given) or real(*given))
+    results = []
+    for sign, value in ("+1", "+1", "+2", "-2"):
+        source.write_text(f"__global__ void f(int* x) {{ *x {sign}= N; }}")
+        results.append(nvrtc.compile_cubin(source, "sm_90a", {"N": int(value)}))
+    assert (len(compiled), len({cubin for cubin, _ in results}), results[0]) == (3, 3, results[1])
+
+
 @pytest.mark.parametrize("bits", [16, 8])
 @pytest.mark.parametrize("query_block", [None, 64, 128])
 def test_the_hopper_kernel_compiles_without_spills_or_serialised_products(bits, query_block):

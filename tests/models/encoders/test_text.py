@@ -47,9 +47,9 @@ def test_sizes_are_those_of_transformers(frames, height, width, bits):
     assert replace(rule, video=False).size(1, height, width) == picture_size(height, width, **limits)
 
 
-@pytest.mark.parametrize(("height", "width"), [(64, 96), (70, 150)])
-def test_a_picture_and_a_video_are_read_as_transformers_reads_them(checkpoint, device, height, width):
-    models = h3.Pipeline.from_pretrained(checkpoint, device=device, dtype="float32").models
+def both_readings(checkpoint, device, dtype, height, width):
+    """Our rows and transformers', in float32, for a picture, a video and a prompt."""
+    models = h3.Pipeline.from_pretrained(checkpoint, device=device, dtype=dtype).models
     models.open("text_encoder", monitor=Monitor())
     picture, video = noise(1, height, width), noise(25, width, height)
     items = [Item("picture", "p", picture, None, "<Picture 1>"), Item("video", "v", video, None, "<Video 1>")]
@@ -59,14 +59,27 @@ def test_a_picture_and_a_video_are_read_as_transformers_reads_them(checkpoint, d
     processor = Qwen3VLProcessor.from_pretrained(checkpoint / "processor")
     options = {"do_sample_frames": False, "cap_pixels_per_frame": False}
     with torch.no_grad():
-        theirs = Qwen3VLModel.from_pretrained(checkpoint / "text_encoder", dtype=torch.float32)(
+        theirs = Qwen3VLModel.from_pretrained(checkpoint / "text_encoder", dtype=models.dtype)(
             input_ids=tokens.ids[None],
             mm_token_type_ids=torch.tensor(processor.create_mm_token_type_ids([tokens.ids.tolist()])),
             **processor.image_processor(images=[picture[0]], return_tensors="pt"),
             **processor.video_processor(videos=[video[::12]], return_tensors="pt", **options),
             output_hidden_states=True,
         ).hidden_states[LAYERS][0]
+    return ours.float(), theirs.float()
+
+
+@pytest.mark.parametrize("size", [(64, 96), (70, 150)])
+def test_a_picture_and_a_video_are_read_as_transformers_reads_them(checkpoint, device, size):
+    ours, theirs = both_readings(checkpoint, device, "float32", *size)
     assert (ours - theirs).norm() < 2e-5 * theirs.norm()
+
+
+@pytest.mark.gpu
+def test_bfloat16_is_as_accurate_as_transformers(checkpoint, device):
+    _, truth = both_readings(checkpoint, device, "float32", 128, 192)
+    ours, theirs = both_readings(checkpoint, device, "bfloat16", 128, 192)
+    assert (ours - truth).norm() < 1.25 * (theirs - truth).norm()
 
 
 def test_layers_that_stay_are_not_read_again_and_give_the_same_rows(checkpoint, device, monkeypatch):
