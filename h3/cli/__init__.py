@@ -14,6 +14,7 @@ from h3.cli.download import download
 from h3.cli.editing import edit, extend, story, upscale
 from h3.cli.export import decode, export
 from h3.cli.generate import generate
+from h3.cli.help_text import CommandHelp, ProgramHelp
 from h3.cli.inspect import inspect
 from h3.cli.process import run_as_process
 from h3.cli.prompts import check_prompt, expand
@@ -33,6 +34,9 @@ class _Stderr(logging.Handler):
 def build_app() -> typer.Typer:
     app = typer.Typer(
         help="Video with stereo sound from MiniMax-H3.",
+        cls=ProgramHelp,
+        context_settings={"max_content_width": 110},
+        rich_markup_mode=None,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -56,7 +60,7 @@ def build_app() -> typer.Typer:
         compare,
         bench,
     ):
-        app.command()(command)
+        app.command(cls=CommandHelp)(command)
     return app
 
 

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from h3.parallel import World
 
 
-def _default(*names: str, **limits: Any) -> Any:
-    return Option(*names, **limits, rich_help_panel="For the jobs that do not say", show_default=False)
+def _default(meaning: str, *names: str, **limits: Any) -> Any:
+    return Option(*names, **limits, help=f"{meaning}, for the jobs that do not say.")
 
 
 @model_flags
@@ -44,15 +44,15 @@ def batch(
     keep_latents: Annotated[bool, Option("--keep-latents", help="Keep each clip's latents beside it.")] = False,
     llm: Llm = None,
     llm_url: LlmUrl = None,
-    seconds: Annotated[float | None, _default()] = None,
-    aspect: Annotated[str | None, _default()] = None,
-    short_edge: Annotated[int | None, _default()] = None,
-    sampler: Annotated[str | None, _default()] = None,
-    steps: Annotated[int | None, _default()] = None,
-    seed: Annotated[int | None, _default()] = None,
-    loras: Annotated[list[str] | None, _default("--lora")] = None,
-    expand: Annotated[bool | None, _default("--expand")] = None,
-    takes: Annotated[int, _default(min=1, max=MAX_TAKES)] = 1,
+    seconds: Annotated[float | None, _default("The length")] = None,
+    aspect: Annotated[str | None, _default("The shape, such as 9:16")] = None,
+    short_edge: Annotated[int | None, _default("In pixels")] = None,
+    sampler: Annotated[str | None, _default("The sampler")] = None,
+    steps: Annotated[int | None, _default("Forward passes")] = None,
+    seed: Annotated[int | None, _default("The seed")] = None,
+    loras: Annotated[list[str] | None, _default("FILE or FILE:SCALE, which repeats", "--lora")] = None,
+    expand: Annotated[bool | None, _default("Rewrite the prompt first", "--expand")] = None,
+    takes: Annotated[int, _default("Clips with consecutive seeds", min=1, max=MAX_TAKES)] = 1,
 ) -> None:
     """Make a clip for each job in a file. A rerun skips those that are finished."""
     flags = {"seconds": seconds, "aspect": aspect, "short_edge": short_edge, "sampler": sampler, "steps": steps}

@@ -20,24 +20,20 @@ Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. The default is 
 Backend = Annotated[str | None, Option(help="The attention back end. The default is auto.")]
 Linear = Annotated[str | None, Option(help="Linear layers in plain, int8, fp8 or fp8-tensor; or auto.")]
 Gpus = Annotated[int, Option(min=1, max=64, help="Start this many ranks on this host, one for each GPU.")]
-GUIDE_HELP = "FILE@SECONDS: a picture, clip or sound pinned at that time; negative counts from the end. Repeats."
-
-
-def flag(*names: str, help: str) -> Any:
-    return Option(*names, help=help, rich_help_panel="Request", show_default=False)
+GUIDE_HELP = "A picture, clip or sound pinned at that time; negative counts from the end. Repeats."
 
 
 @dataclass(frozen=True)
 class PromptFlags:
     """The fields of Request that every kind of order has. None means that the flag was not given."""
 
-    prompt_file: Annotated[Path | None, flag(help="Read the prompt from a UTF-8 file; - is standard input.")] = None
-    references: Annotated[list[str] | None, flag("--ref", help="A picture, video or sound. Repeats.")] = None
-    sampler: Annotated[str | None, flag(help=f"{', '.join(SAMPLERS)}. The default is the preset's.")] = None
-    steps: Annotated[int | None, flag(help="Forward passes. The default is the preset's.")] = None
-    seed: Annotated[int | None, flag(help="The default is drawn, and reported.")] = None
-    loras: Annotated[list[str] | None, flag("--lora", help="FILE or FILE:SCALE. Repeats.")] = None
-    expand: Annotated[bool | None, flag("--expand", help="Rewrite the prompt with a language model first.")] = None
+    prompt_file: Annotated[Path | None, Option(help="Read the prompt from a UTF-8 file; - is standard input.")] = None
+    references: Annotated[list[str] | None, Option("--ref", help="A picture, video or sound. Repeats.")] = None
+    sampler: Annotated[str | None, Option(help=f"{', '.join(SAMPLERS)}. The default is the preset's.")] = None
+    steps: Annotated[int | None, Option(help="Forward passes. The default is the preset's.")] = None
+    seed: Annotated[int | None, Option(help="The default is drawn, and reported.")] = None
+    loras: Annotated[list[str] | None, Option("--lora", help="FILE or FILE:SCALE. Repeats.")] = None
+    expand: Annotated[bool | None, Option("--expand", help="Rewrite the prompt with a language model first.")] = None
 
     def given(self, **others: Any) -> dict[str, Any]:
         """The flags that were given, and `others` that were, as fields."""
@@ -52,39 +48,37 @@ class PromptFlags:
 @dataclass(frozen=True)
 class RequestFlags(PromptFlags):
     prompt: Annotated[str | None, Argument(help="What the clip shows and how it sounds.", show_default=False)] = None
-    first_frame: Annotated[str | None, flag(help="A picture to start on.")] = None
-    last_frame: Annotated[str | None, flag(help="A picture to end on.")] = None
-    guides: Annotated[list[str] | None, flag("--guide", help=GUIDE_HELP)] = None
-    sound: Annotated[str | None, flag(help="Make the picture to this track, which the MP4 then carries.")] = None
-    seconds: Annotated[float | None, flag(help="4 to 15; the default is 5.")] = None
-    aspect: Annotated[str | None, flag(help="Such as 9:16. The default follows the keyframe, else 16:9.")] = None
-    short_edge: Annotated[int | None, flag(help="In pixels. The default is the model's, 768.")] = None
-    width: Annotated[int | None, flag(help="An explicit canvas, in multiples of 32.")] = None
-    height: Annotated[int | None, flag(help="Goes with --width.")] = None
-    reference_short_edge: Annotated[str | None, flag(help='In pixels (2048), "match" the canvas, or "max".')] = None
+    first_frame: Annotated[str | None, Option(help="A picture to start on.")] = None
+    last_frame: Annotated[str | None, Option(help="A picture to end on.")] = None
+    guides: Annotated[list[str] | None, Option("--guide", help=GUIDE_HELP)] = None
+    sound: Annotated[str | None, Option(help="Make the picture to this track, which the MP4 then carries.")] = None
+    seconds: Annotated[float | None, Option(help="4 to 15; the default is 5.")] = None
+    aspect: Annotated[str | None, Option(help="Such as 9:16. The default follows the keyframe, else 16:9.")] = None
+    short_edge: Annotated[int | None, Option(help="In pixels. The default is the model's, 768.")] = None
+    width: Annotated[int | None, Option(help="An explicit canvas, in multiples of 32.")] = None
+    height: Annotated[int | None, Option(help="Goes with --width.")] = None
+    reference_short_edge: Annotated[str | None, Option(help='In pixels (2048), "match" the canvas, or "max".')] = None
 
     def request(self) -> Request:
         return Request(**self.given())
-
-
-def _model_flag(*names: str, help: str) -> Any:
-    return Option(*names, help=help, rich_help_panel="Files and memory", show_default=False)
 
 
 @dataclass(frozen=True)
 class ModelFlags:
     """The `files` and `memory` settings, and `decoder_bits`."""
 
-    weights: Annotated[list[str] | None, _model_flag(help="A file that replaces the part it holds. Repeats.")] = None
-    variant: Annotated[str | None, _model_flag(help="fl2va or ref2va, for a DiT file whose name does not say.")] = None
-    qkv_order: Annotated[str | None, _model_flag(help="stacked or interleaved, for an unknown DiT file.")] = None
-    revision: Annotated[str | None, _model_flag(help="A commit, branch or tag of a model on the Hub.")] = None
-    lora_dir: Annotated[str | None, _model_flag(help="A folder in which LoRAs are found by name.")] = None
-    lora_qkv_order: Annotated[list[str] | None, _model_flag(help="NAME=stacked or NAME=interleaved. Repeats.")] = None
-    decoder: Annotated[str | None, _model_flag(help="A file with a shallower video decoder.")] = None
-    decoder_bits: Annotated[int | None, _model_flag(help="16, or 8 for the video decoder in INT8.")] = None
-    max_gpu_memory: Annotated[str | None, _model_flag(help="In GiB, for each GPU. The default is what is free.")] = None
-    max_host_memory: Annotated[str | None, _model_flag(help="In GiB, beside the page cache.")] = None
+    weights: Annotated[list[str] | None, Option(help="A file that replaces the part it holds. Repeats.")] = None
+    variant: Annotated[str | None, Option(help="fl2va or ref2va, for a DiT file whose name does not say.")] = None
+    qkv_order: Annotated[str | None, Option(help="stacked or interleaved, for an unknown DiT file.")] = None
+    revision: Annotated[str | None, Option(help="A commit, branch or tag of a model on the Hub.")] = None
+    lora_dir: Annotated[str | None, Option(help="A folder in which LoRAs are found by name.")] = None
+    lora_qkv_order: Annotated[list[str] | None, Option(help="A LoRA's name, and stacked or interleaved. Repeats.")] = (
+        None
+    )
+    decoder: Annotated[str | None, Option(help="A file with a shallower video decoder.")] = None
+    decoder_bits: Annotated[int | None, Option(help="16, or 8 for the video decoder in INT8.")] = None
+    max_gpu_memory: Annotated[str | None, Option(help="In GiB, for each GPU. The default is what is free.")] = None
+    max_host_memory: Annotated[str | None, Option(help="In GiB, beside the page cache.")] = None
 
     def overrides(self) -> dict[str, Any]:
         """The flags that were given, for `load_settings`."""

@@ -1,7 +1,7 @@
 """h3 serve."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -11,10 +11,6 @@ from h3.cli.prompts import Llm, LlmUrl, llm_overrides
 from h3.serve.serve_options import ServeOptions
 
 _USUAL = ServeOptions()
-
-
-def _access(*names: str, **more: Any) -> Any:
-    return Option(*names, **more, rich_help_panel="Access and limits")
 
 
 @model_flags
@@ -30,16 +26,16 @@ def serve(
     llm_url: LlmUrl = None,
     upscaler: Annotated[Path | None, Option(help="A latent upscaler's file, in place of the published one.")] = None,
     stall_seconds: Annotated[float, Option(help="Workers silent for this long have hung.")] = _USUAL.stall_seconds,
-    host: Annotated[str, _access(envvar="H3_HOST", help="Anything but loopback needs a key.")] = _USUAL.host,
-    port: Annotated[int, _access(envvar="H3_PORT", help="0 picks a free one.")] = _USUAL.port,
+    host: Annotated[str, Option(envvar="H3_HOST", help="Anything but loopback needs a key.")] = _USUAL.host,
+    port: Annotated[int, Option(envvar="H3_PORT", help="0 picks a free one.")] = _USUAL.port,
     api_key: Annotated[
-        str | None, _access("--api-key", "--password", envvar="H3_API_KEY", help="Guards the UI, the API and files.")
+        str | None, Option("--api-key", "--password", envvar="H3_API_KEY", help="Guards the UI, the API and files.")
     ] = None,
-    media_dir: Annotated[Path | None, _access(help="Clients may name the files in this folder.")] = None,
-    fetch_host: Annotated[list[str] | None, _access(help="Clients may name URLs on this host. Repeats.")] = None,
-    max_upload_mb: Annotated[int, _access(help="For one file, and for one request.")] = _USUAL.max_upload_mb,
-    max_queue: Annotated[int, _access(help="Clips waiting or being made.")] = _USUAL.max_queue,
-    max_latents_gb: Annotated[float, _access(help="Disk for kept latents.")] = _USUAL.max_latents_gb,
+    media_dir: Annotated[Path | None, Option(help="Clients may name the files in this folder.")] = None,
+    fetch_host: Annotated[list[str] | None, Option(help="Clients may name URLs on this host. Repeats.")] = None,
+    max_upload_mb: Annotated[int, Option(help="For one file, and for one request.")] = _USUAL.max_upload_mb,
+    max_queue: Annotated[int, Option(help="Clips waiting or being made.")] = _USUAL.max_queue,
+    max_latents_gb: Annotated[float, Option(help="Disk for kept latents.")] = _USUAL.max_latents_gb,
 ) -> None:
     """Run the studio and the /v1/videos API on one port."""
     options = ServeOptions(

@@ -1,4 +1,4 @@
-"""The number types in which the blocks' linear layers can multiply. docs/linear.md explains each."""
+"""The number types in which the blocks' linear layers can multiply. docs/settings.md names each."""
 
 from typing import Literal
 
