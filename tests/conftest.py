@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 # These start first, in this order, so that no worker is left alone with a long file at the end.
 SLOWEST = (
     "tests/kernels/msa/test_cards.py",
+    "tests/docs/test_examples.py",
     "tests/serve/",
     "tests/train_demo/",
     "tests/parallel/",
