@@ -4,7 +4,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-from h3.cli.examples import FIRST_STEPS, OPENINGS
+from h3.cli.help_examples import FIRST_STEPS, OPENINGS
 
 # Each flag that has a subject, with the word for its value. One that is not here is listed under "Other flags".
 SUBJECTS = {

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from h3.cli.examples import FIRST_STEPS, OPENINGS
+from h3.cli.help_examples import FIRST_STEPS, OPENINGS
 from tests.docs.pages import Block, Page, manual
 
 PAGES = [page for page in manual() if page.blocks]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from h3.cli import main
-from h3.cli.examples import OPENINGS
+from h3.cli.help_examples import OPENINGS
 from h3.cli.help_text import SUBJECTS
 from tests.docs.commands import commands, flags_of
 
