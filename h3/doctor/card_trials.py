@@ -70,6 +70,7 @@ def time_decode(job: Job, device: torch.device, configs: ModelConfigs | None = N
     for layers in _DECODER_LAYERS:
         models = Models(_ShallowDecoder(configs, layers), device, job.settings)
         models.make_room("decode", job.placement.room("decode"), enforce=False, gpus=1)
+        models.video_vae.set_decoder_bits(job.settings.decoder_bits)
         tensors = SeededTensors(models.wanted("vae").shapes, device)
         times.append(_seconds(partial(_decode, models, latents, tensors), device))
         models.release()
