@@ -1,4 +1,8 @@
-"""MiniMax-H3: video with stereo sound from text, keyframes or references."""
+"""MiniMax-H3: video with stereo sound from text, keyframes or references.
+
+pipe = h3.Pipeline.from_pretrained("demo")  # a toy for any CPU. The default is the released model
+pipe.generate(h3.Request(prompt="A red ball bounces to the right"), output="ball.mp4")
+"""
 
 import sys
 from importlib import import_module
@@ -8,10 +12,12 @@ from h3.changes import Edit, Extend, Upscale
 from h3.errors import Cancelled, CheckpointError, DecodeError, H3Error, InputError, NonFiniteError
 from h3.events import Progress
 from h3.moved import OldNames
-from h3.request import Guide, MediaFile, Request, Sound, Video
+from h3.request import Request
+from h3.request_media import Guide, MediaFile, Sound, Video
 from h3.story import Story, StoryShot
 
 if TYPE_CHECKING:
+    from h3 import attention, bodies, expansion, media, parallel, record  # noqa: F401
     from h3.clip import Clip
     from h3.latents import Latents
     from h3.pipeline import Pipeline
@@ -55,14 +61,15 @@ _ON_DEMAND = {
     "Snapshot": "h3.sampling",
     "Step": "h3.sampling",
 }
-_MODULES = ("attention", "bodies", "expansion", "parallel", "record")  # those that the manual names
+_MODULES = ("attention", "bodies", "expansion", "media", "parallel", "record")  # those that the manual names
 
 sys.meta_path.insert(0, OldNames())
 
+if not TYPE_CHECKING:  # or type checkers would take any misspelt name for one of these
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"h3.{name}")
-    if name not in _ON_DEMAND:
-        raise AttributeError(f"module 'h3' has no attribute {name!r}")
-    return getattr(import_module(_ON_DEMAND[name]), name)
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return import_module(f"h3.{name}")
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'h3' has no attribute {name!r}")
+        return getattr(import_module(_ON_DEMAND[name]), name)

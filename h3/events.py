@@ -16,10 +16,15 @@ class Progress:
     """`done` of `total` units of a stage: bytes in download and load, steps in denoise, frames in decode."""
 
     stage: Stage
+    """Such as "download", "load", "denoise" or "decode"."""
     done: int
+    """The units that are finished. Each stage first reports 0."""
     total: int
-    elapsed: float  # seconds since the stage began
-    window: tuple[int, int] | None = None  # in a film: which window this is, from 1, and how many there are
+    """All of the stage's units."""
+    elapsed: float
+    """Seconds since the stage began."""
+    window: tuple[int, int] | None = None
+    """In a film: which window this is, from 1, and how many there are."""
 
     @property
     def seconds_left(self) -> float | None:

@@ -49,13 +49,17 @@ class OwnSound:
 class Latents:
     """A clip as the model holds it. `Pipeline.decode` turns it into frames and samples."""
 
-    video: Tensor = field(repr=False)  # float32 (channels, t, h, w)
-    audio: Tensor = field(repr=False)  # float32 (2, latents, channels)
+    video: Tensor = field(repr=False)
+    """float32 (channels, t, h, w), on the CPU and normalised as the DiT sees it."""
+    audio: Tensor = field(repr=False)
+    """float32 (2, latents, channels): left and right, with 40 latents a second."""
     record: Record
+    """How the clip was made, and its size in pixels."""
     own_sound: OwnSound | None = None
+    """The user's track or a source's, which the clip carries in place of the decoded sound."""
 
     def save(self, path: str | os.PathLike[str], *, of: Path | None = None) -> Path:
-        """`of` is the finished file that these were decoded to, which `latents_of` will then know by its content."""
+        """Write NAME.latents.safetensors. `of` is the file that these were decoded to, which they then belong to."""
         if (mimetypes.guess_type(path)[0] or "").startswith(("video/", "audio/", "image/")):
             raise InputError(f"Cannot write latents as {printable(os.fspath(path))}. End the name in {SUFFIX}.")
         tensors = {"video": self.video.cpu().contiguous(), "audio": self.audio.cpu().contiguous()}
@@ -69,6 +73,7 @@ class Latents:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Latents":
+        """Read what `save` or --keep-latents wrote. Any other file raises InputError."""
         try:
             with safe_open(typed_path(path), framework="pt") as file:
                 metadata, own = file.metadata() or {}, None

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import torch
 
@@ -24,6 +24,7 @@ from h3.editing.source import Source
 from h3.editing.takes import strip, take_paths, write_sheet
 from h3.errors import InputError
 from h3.events import Flag, Monitor, Progress
+from h3.keywords import EditCall, ExtendCall, RunKeywords, UpscaleCall
 from h3.latents import APPROXIMATE, Latents
 from h3.media import check_mp4, check_output
 from h3.parallel.devices import choose_device
@@ -51,15 +52,17 @@ _RECIPES: dict[type, Callable[[Stages, Any, Output], Clip]] = {
     Upscale: upscale_take,
     Story: make_story,
 }
-_RUN_OPTIONS = ("output", "keep_latents", "on_progress", "cancel", "on_estimate")
 _SIZE_FIELDS = {"aspect", "short_edge", "width", "height"}
 
 
 class Pipeline:
-    """One job at a time. `settings` may be replaced between jobs, apart from its dtype, kernels and files.
+    """The model, loaded once for many jobs. It runs one at a time.
 
-    In a world of several ranks, each makes the same calls and gets the same clip, or the same H3Error. The first rank
-    draws the seed and writes the MP4.
+        pipe = h3.Pipeline.from_pretrained("MiniMaxAI/MiniMax-H3", preset="fast")
+        clip = pipe.generate(h3.Request(prompt="A fox trots through snow"), output="fox.mp4")
+
+    `settings` may be replaced between jobs, apart from its dtype, kernels and files. In a world of several ranks,
+    each makes the same calls and gets the same clip, or the same H3Error. The first draws the seed and writes the MP4.
     """
 
     def __init__(self, models: Models, settings: Settings, world: World | None = None) -> None:
@@ -77,7 +80,12 @@ class Pipeline:
         world: World | None = None,
         **overrides: Any,
     ) -> Self:
-        """`model` is a Hub id, a folder or "demo". Weights are fetched and read when a job first needs them."""
+        """Read a model's configs. Its weights are fetched and loaded when a job first needs them.
+
+        `model` is a Hub id, a folder, a DiT's file or "demo". The settings are those of `preset` (exact by default),
+        under the TOML file `config`, under `overrides` such as `steps=30`. `device` is "cpu", "cuda" or "cuda:N".
+        `world` comes from `h3.parallel.join`, for several GPUs.
+        """
         world = world or World()
         with world.job():
             named = world.device_named if world.device else device is not None
@@ -98,7 +106,12 @@ class Pipeline:
         on_estimate: OnEstimate | None = None,
         on_step: OnStep | None = None,
     ) -> Clip:
-        """Plan, sample and decode. With `output`, the MP4 is encoded while the frames are decoded."""
+        """Plan, sample and decode one clip.
+
+        With `output`, the MP4 is encoded while the frames are decoded, and `keep_latents` leaves the latents beside it.
+        `on_progress` gets an `h3.Progress` for each unit of work. Setting `cancel`, such as a `threading.Event`, raises
+        `h3.Cancelled`. After each step, `on_estimate` sees the picture so far, and `on_step` may change it.
+        """
         with self._working(on_progress, cancel, on_estimate) as stages:
             job = stages.plan(request)
             if output is not None and self.world.rank == 0:
@@ -134,19 +147,19 @@ class Pipeline:
 
         return each(request)
 
-    def edit(self, source: AnySource, prompt: str | None = None, **fields: Any) -> Clip:
+    def edit(self, source: AnySource, prompt: str | None = None, **fields: Unpack[EditCall]) -> Clip:
         """Make part of a take again. Takes the fields of `h3.Edit`, such as `during=(2, 3.5)`, and `run`'s options."""
         return self._change(Edit, source=source, prompt=prompt, **fields)
 
-    def extend(self, source: AnySource, prompt: str | None = None, **fields: Any) -> Clip:
+    def extend(self, source: AnySource, prompt: str | None = None, **fields: Unpack[ExtendCall]) -> Clip:
         """Add `seconds` to the end of a take. Takes the fields of `h3.Extend`, and `run`'s options."""
         return self._change(Extend, source=source, prompt=prompt, **fields)
 
-    def upscale(self, source: AnySource, prompt: str | None = None, **fields: Any) -> Clip:
+    def upscale(self, source: AnySource, prompt: str | None = None, **fields: Unpack[UpscaleCall]) -> Clip:
         """The same take at a larger `short_edge`. Takes the fields of `h3.Upscale`, and `run`'s options."""
         return self._change(Upscale, source=source, prompt=prompt, **fields)
 
-    def story(self, story: Story | AnyPath, **options: Any) -> Clip:
+    def story(self, story: Story | AnyPath, **options: Unpack[RunKeywords]) -> Clip:
         """A film of several shots, from an `h3.Story` or its file. Takes `run`'s options."""
         return self.run(Story.load(story) if isinstance(story, str | os.PathLike) else story, **options)
 
@@ -225,7 +238,7 @@ class Pipeline:
         return Stages(self.models, self._conditioner, self.settings, self.world, monitor or Monitor())
 
     def _change(self, kind: type[Edit | Extend | Upscale], **fields: Any) -> Clip:
-        options = {name: fields.pop(name) for name in _RUN_OPTIONS if name in fields}
+        options = {name: fields.pop(name) for name in RunKeywords.__annotations__ if name in fields}
         return self.run(kind(**fields), **options)
 
     @contextmanager

@@ -44,23 +44,40 @@ class Sampled:
 
 @dataclass(frozen=True)
 class Record:
+    """How a clip was made. Its MP4 and its latents both store this, and `to_request` makes it again."""
+
     model: str
-    request: dict[str, Any]  # Request's fields as JSON, with the seed, the sampler and the steps filled in
+    """A Hub id, a folder or "demo"."""
+    request: dict[str, Any]
+    """Request's fields as JSON, with the seed, the sampler and the steps filled in."""
     settings: dict[str, Any]
+    """Those that decide the clip, as JSON."""
     width: int
+    """Of the clip, in pixels."""
     height: int
+    """Of the clip, in pixels."""
     frames: int
-    attention: str = ""  # the back end that ran
+    """How many the clip has, at 24 a second."""
+    attention: str = ""
+    """The back end that ran."""
     approximations: list[str] = field(default_factory=list)
-    expanded_prompt: str | None = None  # what the model read, if that was not the request's prompt
+    """Whatever departed from the model's own maths, by name."""
+    expanded_prompt: str | None = None
+    """What the model read, if that was not the request's prompt."""
     warnings: list[str] = field(default_factory=list)
-    edits: list[dict[str, Any]] = field(default_factory=list)  # what was done beyond the request, the oldest first
-    canvas: Sampled | None = None  # of the latents, if not the clip's own
-    source_pixels: bool = False  # some of the picture comes from another file, and the latents only approximate it
-    revisions: dict[str, str] = field(default_factory=dict)  # by Hub id, the commit that the model came from
+    """What the job changed in its inputs, or doubted."""
+    edits: list[dict[str, Any]] = field(default_factory=list)
+    """What was done beyond the request, the oldest first."""
+    canvas: Sampled | None = None
+    """The size and length of the latents, if not the clip's own."""
+    source_pixels: bool = False
+    """Whether some of the picture comes from another file, so that the latents only approximate it."""
+    revisions: dict[str, str] = field(default_factory=dict)
+    """By Hub id, the commit that the model came from."""
 
     @classmethod
     def read(cls, mp4: str | os.PathLike[str]) -> "Record":
+        """From a clip of h3's. A file that holds no record raises InputError."""
         return cls.from_json(read_record(typed_path(mp4)), mp4)
 
     @classmethod
@@ -77,10 +94,12 @@ class Record:
             raise InputError(f"The record in {source} {fault} {problem['loc'][0]!r}.") from None
 
     def to_json(self) -> dict[str, Any]:
+        """As it is stored, with its format's version."""
         return {"format": FORMAT, **asdict(self)}
 
     @property
     def sampled(self) -> Sampled:
+        """The size and length that the latents cover."""
         return self.canvas or Sampled(self.width, self.height, self.frames)
 
     def framed(self, size: Size, frames: int, sampled: Sampled) -> "Record":

@@ -1,21 +1,29 @@
 """What a user asks for. One type and one validation serve Python, the command line, batch files and HTTP."""
 
-import os
 import re
 import secrets
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack, get_args
 
-import numpy as np
-from PIL.Image import Image
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from h3.core.checked import Checked
 from h3.core.geometry import FPS, MAX_ASPECT
-from h3.core.paths import typed_path
 from h3.core.sampler_names import Name, any_case
-from h3.core.typed_times import Seconds
+from h3.keywords import RequestKeywords
+from h3.request_media import (  # noqa: F401 (programs import the media's classes from here too)
+    Guide,
+    Guides,
+    Keyframe,
+    MediaFile,
+    References,
+    Sound,
+    TimedMedia,
+    Track,
+    Video,
+    files_in,
+    listed,
+)
 
 MAX_PROMPT_CHARACTERS = 20_000
 MAX_REFERENCES = 12
@@ -26,125 +34,7 @@ MAX_SIDE = 4096
 SAMPLERS: tuple[str, ...] = get_args(Name)
 
 Task = Literal["t2va", "fl2va", "ref2va"]
-
-
-@dataclass(frozen=True, eq=False)
-class Sound:
-    """A sound in memory."""
-
-    samples: np.ndarray  # float (channels, N) or (N,), full scale 1
-    rate: int
-
-
-@dataclass(frozen=True, eq=False)
-class Video:
-    """A video in memory."""
-
-    frames: np.ndarray  # uint8 (T, H, W, 3)
-    fps: float = FPS
-    sound: Sound | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class LatentMedia:
-    """A picture and its sound that are latents already, as the end of a film is when it guides the next window."""
-
-    video: np.ndarray  # float32 (channels, t, h, w)
-    audio: np.ndarray  # float32 (2, latents, channels)
-
-
-def local_path(value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise ValueError(f"expected a file's path or a media object, not {type(value).__name__}.")
-    text = os.fspath(value)
-    if re.match(r"[a-z][a-z0-9+.-]+://", text, re.IGNORECASE):
-        raise ValueError(f"{text!r:.80} is a URL. Download it and give the file's path.")
-    # The other lone surrogates stand for bytes of a name that is not UTF-8.
-    if not text.strip() or re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
-        raise ValueError(f"{text!r} is not a file's path.")
-    return typed_path(text)
-
-
-class MediaFile(Checked):
-    """A reference file with a choice of what to take from it. A bare path takes everything from the start."""
-
-    path: Annotated[Path, PlainValidator(local_path)]
-    start: float = Field(0, ge=0)  # seconds
-    use: Literal["all", "video", "sound"] = "all"  # "video" leaves a sound track out; "sound" takes only that
-
-
-Picture = Path | Image
-Reference = MediaFile | Image | Video | Sound
-
-
-def _picture(value: Any) -> Picture:
-    return value if isinstance(value, Image) else local_path(value)
-
-
-def _reference(value: Any) -> Reference:
-    if isinstance(value, MediaFile | Image | Video | Sound):
-        return value
-    return MediaFile(**value) if isinstance(value, dict) else MediaFile(path=local_path(value))
-
-
-def _guide_source(value: Any) -> Reference | LatentMedia:
-    return value if isinstance(value, LatentMedia) else _reference(value)
-
-
-class Guide(Checked):
-    """A picture, clip or sound, pinned at a time in the clip. A negative time counts from the end."""
-
-    source: Annotated[Reference | LatentMedia, PlainValidator(_guide_source)]
-    at: Seconds = 0
-
-    def __init__(self, /, source: Any = None, at: Any = 0, **others: Any) -> None:
-        super().__init__(source=source, at=at, **others)
-
-
-def _guide(value: Any) -> Guide:
-    if isinstance(value, Guide):
-        return value
-    if isinstance(value, dict):
-        return Guide(**value)
-    if isinstance(value, str) and (typed := re.fullmatch(r"(.+)@([^@/\\]+)", value, re.DOTALL)):
-        return Guide(typed[1].strip(), typed[2])
-    raise ValueError(f"expected FILE@SECONDS, such as kite.png@2.5, or an h3.Guide, not {value!r:.80}.")
-
-
-def _track(value: Any) -> MediaFile | Sound:
-    if isinstance(found := _reference(value), MediaFile | Sound):
-        return found
-    raise ValueError(f"expected a file's path or an h3.Sound, not {type(value).__name__}.")
-
-
-def listed(value: Any) -> Any:
-    """One item stands for a list of one."""
-    if value is None:
-        return ()
-    items = value if isinstance(value, list | tuple) else (value,)
-    return tuple(os.fspath(item) if isinstance(item, os.PathLike) else item for item in items)
-
-
-def files_in(*media: object) -> list[Path]:
-    """The paths among pictures, references, guides and sounds."""
-    sources = (item.source if isinstance(item, Guide) else item for item in media)
-    return [
-        item.path if isinstance(item, MediaFile) else item for item in sources if isinstance(item, MediaFile | Path)
-    ]
-
-
-References = Annotated[tuple[Annotated[Reference, PlainValidator(_reference)], ...], BeforeValidator(listed)]
-Guides = Annotated[tuple[Annotated[Guide, PlainValidator(_guide)], ...], BeforeValidator(listed)]
-Track = Annotated[MediaFile | Sound, PlainValidator(_track)]
 Loras = Annotated[tuple[str, ...], BeforeValidator(listed)]
-
-
-class TimedMedia(NamedTuple):
-    """One entry in the list of all that a request gives."""
-
-    source: Picture | Reference | LatentMedia
-    role: Literal["first", "last", "guide", "track", "reference"]
-    at: float | None  # seconds, from the end if negative. A reference has no place on the time line
 
 
 def _sampler(value: Any) -> Any:
@@ -183,28 +73,55 @@ def aspect_ratio(aspect: str) -> float:
 
 
 class Request(Checked):
-    """One clip. docs/requests.md explains each field."""
+    """One clip to make. Only `prompt` is needed, and bad input raises InputError at once.
+
+        h3.Request(prompt="The kite rises", first_frame="kite.jpg", seconds=8, seed=0)
+
+    It cannot be changed: `replace` gives a changed copy. docs/requests.md has more.
+    """
 
     prompt: str
-    first_frame: Annotated[Picture, PlainValidator(_picture)] | None = None
-    last_frame: Annotated[Picture, PlainValidator(_picture)] | None = None
+    """What the clip shows and how it sounds, in plain words or in H3's structured form."""
+    first_frame: Keyframe | None = None
+    """A picture to start on: a path or a PIL image."""
+    last_frame: Keyframe | None = None
+    """A picture to end on: a path or a PIL image."""
     references: References = ()
+    """Pictures, videos and sounds, which the prompt cites as <Picture 1>, <Video 1> and <Audio 1>."""
     guides: Guides = ()
+    """Pictures, clips and sounds that are pinned at a time: each an h3.Guide, or "FILE@SECONDS"."""
     sound: Track | None = None
+    """A track that the picture is made to, and that the MP4 then carries."""
     seconds: float = Field(5, gt=0)
+    """4 to 15, raised to 17n + 5 frames at 24 fps. A shorter draft runs with a warning."""
     aspect: str = "auto"
+    """From "1:4" to "4:1". "auto" follows the keyframe, else it is 16:9."""
     short_edge: int | None = Field(None, gt=0, le=MAX_SIDE)
+    """In pixels. None is the model's own: 768 for the released one."""
     width: int | None = Field(None, gt=0, le=MAX_SIDE)
+    """With `height`, an explicit canvas in place of `aspect` and `short_edge`. Both are multiples of 32."""
     height: int | None = Field(None, gt=0, le=MAX_SIDE)
+    """Goes with `width`."""
     reference_short_edge: Annotated[int, Field(gt=0, le=MAX_SIDE)] | Literal["match", "max"] | None = None
-    sampler: Annotated[Any, PlainValidator(_sampler)] = None  # a name, or a function as in h3/stages/samplers.py
+    """In pixels; "match" for the canvas's area; or "max" for the model's size, but never enlarged. None is its size."""
+    sampler: Annotated[Any, PlainValidator(_sampler)] = None
+    """A name such as "res_multistep", or a function from an h3.Step to the next latents. None is the preset's."""
     steps: int | None = Field(None, ge=1, le=1000)
+    """Forward passes of the DiT. None is the preset's."""
     seed: Seed | None = Field(None, ge=0, lt=2**64)
+    """None draws one, which `Clip.seed` then gives."""
     loras: Loras = ()
+    """Each a "FILE" or "FILE:SCALE"."""
     expand: bool = False
+    """Whether to rewrite the prompt in H3's structured form first."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, prompt: str, **fields: Unpack[RequestKeywords]) -> None: ...
 
     @property
     def task(self) -> Task:
+        """ref2va with references, fl2va with only keyframes, and else t2va."""
         if self.references:
             return "ref2va"
         return "t2va" if self.first_frame is None and self.last_frame is None else "fl2va"

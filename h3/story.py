@@ -1,8 +1,9 @@
 """A film as a list of shots, and its file. docs/films.md describes it. No torch."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
@@ -13,7 +14,9 @@ from h3.core.paths import typed_path
 from h3.core.sampler_names import any_case
 from h3.core.typed_times import Seconds
 from h3.errors import InputError
-from h3.request import Guide, Guides, Loras, MediaFile, References, Request, Seed, Track, files_in, local_path
+from h3.keywords import ShotKeywords, StoryKeywords
+from h3.request import Loras, Request, Seed
+from h3.request_media import Guide, Guides, MediaFile, References, Track, files_in, local_path
 
 FORMAT = 1
 MAX_SHOTS = 500
@@ -34,15 +37,26 @@ def _as_in_a_request(prompt: str) -> str:
 
 
 class StoryShot(Checked):
-    """The times of `guides` count from the shot's own start, or from its end."""
+    """One shot of a Story."""
 
     prompt: Annotated[str, AfterValidator(_as_in_a_request)]
+    """What the shot shows and how it sounds. Each of a long shot's windows reads all of it."""
     seconds: Annotated[Seconds, Field(gt=0, le=MAX_FILM_SECONDS)] = 5
-    join: Annotated[Literal["cut", "continue"], BeforeValidator(_join)] = "cut"  # to the shot before
-    name: str | None = Field(None, max_length=80)  # for messages
+    """Its length, which is rounded to a multiple of 17 frames. One over 15 is made in several windows."""
+    join: Annotated[Literal["cut", "continue"], BeforeValidator(_join)] = "cut"
+    """With "continue" it goes on from the end of the shot before."""
+    name: str | None = Field(None, max_length=80)
+    """What messages call it."""
     guides: Guides = ()
-    references: References = ()  # after the story's
+    """Pictures, clips and sounds, pinned at times from the shot's own start, or from its end if negative."""
+    references: References = ()
+    """For this shot alone. They are numbered after the story's."""
     seed: Seed | None = Field(None, ge=0, lt=2**64)
+    """None takes one from the story's seed and this prompt."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, prompt: str, **fields: Unpack[ShotKeywords]) -> None: ...
 
 
 def shot_title(number: int, name: object) -> str:
@@ -59,7 +73,7 @@ def _shots(value: Any) -> tuple[StoryShot, ...]:
     for number, shot in enumerate(value, 1):
         if not isinstance(shot, StoryShot | dict | str):
             raise ValueError(f"Shot {number}: expected a table with a prompt, not {shot!r:.40}.")
-        fields = {"prompt": shot} if isinstance(shot, str) else dict(shot)
+        fields: dict[str, Any] = {"prompt": shot} if isinstance(shot, str) else dict(shot)
         title = shot_title(number, fields.get("name"))
         if shared := sorted(fields.keys() & Story.model_fields.keys() - StoryShot.model_fields.keys()):
             raise ValueError(f"{title}: {shared[0]} is for the whole story. In a file, put it above the first shot.")
@@ -76,22 +90,45 @@ def _names_a_file(folder: Path, lora: str) -> bool:
 
 
 class Story(Checked):
-    """All but `shots`, `sound` and `folder` are as in a Request, and hold for every shot."""
+    """A film of several shots, for `Pipeline.story`. Its other fields hold for every shot.
+
+    h3.Story(shots=["A fox wakes", h3.StoryShot(prompt="It stretches", join="continue")], seed=7)
+    """
 
     shots: Annotated[tuple[StoryShot, ...], PlainValidator(_shots)]
+    """In order: each an h3.StoryShot, or only its prompt."""
     references: References = ()
-    sound: Track | None = None  # from the film's start
+    """Pictures, videos and sounds that every shot is given."""
+    sound: Track | None = None
+    """A track from the film's start. The film is made to it, and carries it."""
     aspect: str = "auto"
+    """From "1:4" to "4:1"."""
     short_edge: int | None = None
+    """In pixels. None is the model's own."""
     width: int | None = None
+    """With `height`, an explicit canvas in place of `aspect` and `short_edge`."""
     height: int | None = None
+    """Goes with `width`."""
     reference_short_edge: int | str | None = None
+    """As in a Request."""
     sampler: Any = None
+    """A name, or a function from an h3.Step to the next latents. None is the preset's."""
     steps: int | None = None
+    """For each window. None is the preset's."""
     seed: Seed | None = None
+    """Each shot's seed comes from this one. None draws one, which is kept with the windows."""
     loras: Loras = ()
+    """Each a "FILE" or "FILE:SCALE"."""
     expand: bool = False
-    folder: Annotated[Path, PlainValidator(local_path)] | None = None  # where finished windows are kept
+    """Whether to rewrite each prompt in H3's structured form first."""
+    folder: Annotated[Path, PlainValidator(local_path)] | None = None
+    """Where finished windows are kept, so that a later run makes only those that are missing."""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, shots: Sequence[StoryShot | str | dict[str, Any]], **fields: Unpack[StoryKeywords]
+        ) -> None: ...
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -100,8 +137,9 @@ class Story(Checked):
         fields = read_toml(file, FORMAT)
         if "shot" in fields and "shots" not in fields:
             fields["shots"] = fields.pop("shot")
+        fields.setdefault("folder", file.with_suffix(".windows").name)
         try:
-            return cls(**{"folder": file.with_suffix(".windows").name} | fields).within(file.parent)
+            return cls(**fields).within(file.parent)
         except InputError as error:
             raise InputError(f"{path}: {str(error).replace('shots: Shot', 'Shot')}") from None
 
@@ -129,6 +167,7 @@ class Story(Checked):
 
     @property
     def files(self) -> list[Path]:
+        """The media that are read from disk."""
         given = (item for shot in self.shots for item in (*shot.guides, *shot.references))
         return files_in(*self.references, self.sound, *given)
 

@@ -31,6 +31,7 @@ def check_attention(settings: AttentionSettings, *, head_dim: int, dtype: torch.
 def plan_attention(
     settings: AttentionSettings, layout: Layout, *, steps: int, head_dim: int, dtype: torch.dtype, device: torch.device
 ) -> Attention:
+    """Choose the back end for one job, and plan its sparsity. Call the result with Q, K and V in each layer."""
     target = AttentionTarget.of(head_dim, dtype, device)
     dense, sparse = choose_dense(settings, target), settings.sparse
     attention: Attention

@@ -15,7 +15,8 @@ from h3.changes import Upscale
 from h3.core.checked import Checked
 from h3.core.typed_times import span
 from h3.errors import InputError
-from h3.request import MAX_TAKES, Request, local_path
+from h3.request import MAX_TAKES, Request
+from h3.request_media import local_path
 from h3.story import Story
 
 _PATHS = {"first_frame", "last_frame", "references", "guides", "sound", "mask", "upscaler"}
@@ -91,7 +92,8 @@ def _editing_order(kind: str, row: dict[str, Any], folder: Path, flags: Mapping[
     if "prompt" not in fields:  # the source's own is used, expanded if it was
         flags.pop("expand", None)
     flags.pop("short_edge", None)  # that is the size of the drafts, not of an upscale
-    return KINDS[kind](**flags | fields | {"source": file})
+    fields["source"] = file
+    return KINDS[kind](**flags | fields)
 
 
 def _without_size(flags: Mapping[str, Any], has_its_own: object) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def batch(
 ) -> None:
     """Make a clip for each job in a file. A rerun skips those that are finished."""
     flags = {"seconds": seconds, "aspect": aspect, "short_edge": short_edge, "sampler": sampler, "steps": steps}
-    defaults = flags | {"seed": seed, "loras": loras, "expand": expand}
+    defaults: dict[str, Any] = flags | {"seed": seed, "loras": loras, "expand": expand}
     defaults = {name: value for name, value in defaults.items() if value is not None}
     Request(prompt="A bad flag is not the fault of every job.", **defaults)
     defaults["takes"] = takes

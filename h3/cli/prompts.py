@@ -84,8 +84,8 @@ def check_prompt(
     text = read_text(file).replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise InputError(f"{file} is empty.")
-    media = {"first_frame": first_frame, "last_frame": last_frame, "references": references}
-    request = Request(prompt=text, **media, **({} if seconds is None else {"seconds": seconds}))
+    request = Request(prompt=text, first_frame=first_frame, last_frame=last_frame, references=references)
+    request = request if seconds is None else request.replace(seconds=seconds)
     known = Context() if request.task == "t2va" else prompt_context(prepare_inputs(request, Geometry()))
     length = None if seconds is None else Geometry().frames(seconds) / FPS
     findings = check(text, Context(known.mode, length, known.labels))  # not the request's prompt: blank lines count

@@ -13,15 +13,24 @@ Cells = Literal[1, 2, 4, 8]
 class SparseSettings(Checked):
     """SubBlock sparse attention. The defaults are the published method."""
 
-    sparsity: float = Field(0.75, ge=0, lt=1)  # the most that a query block drops, as a share of the key blocks
-    query_block: Literal[64, 128] = 64  # rows; a key block always has 64
-    query_cells: Cells = 4  # blocks are scored from the means of this many equal parts of each 64 rows
+    sparsity: float = Field(0.75, ge=0, lt=1)
+    """The most that a query block drops, as a share of the key blocks."""
+    query_block: Literal[64, 128] = 64
+    """In rows. A key block always has 64."""
+    query_cells: Cells = 4
+    """Blocks are scored from the means of this many equal parts of each 64 rows."""
     key_cells: Cells = 4
-    warmup: float = Field(0.2, ge=0, lt=1)  # the share of the steps that are dense, from the first
+    """The same for keys."""
+    warmup: float = Field(0.2, ge=0, lt=1)
+    """The share of the steps that are dense, from the first."""
     dense_layers: int = Field(0, ge=0)
-    min_rows: int = Field(4096, ge=0)  # shorter sequences are dense
-    keep_non_video: bool = False  # text, audio and picture keys are kept, on top of the budget
-    head_recall: float | None = Field(None, gt=0, lt=1)  # a head's budget grows to cover this share of its softmax
+    """The first layers that are always dense."""
+    min_rows: int = Field(4096, ge=0)
+    """Shorter sequences are dense."""
+    keep_non_video: bool = False
+    """Whether text, audio and picture keys are kept, on top of the budget."""
+    head_recall: float | None = Field(None, gt=0, lt=1)
+    """A head's budget grows to cover this share of its softmax."""
 
     def dense_steps(self, steps: int) -> int:
         """10 of 50, 2 of 8 and 1 of 4 by default."""
@@ -33,9 +42,14 @@ class SparseSettings(Checked):
 
 
 class AttentionSettings(Checked):
+    """The back end, its arithmetic and its sparsity. docs/attention.md explains each."""
+
     backend: Literal["auto", "hopper", "triton", "flash", "cudnn", "cudnn-fp8", "sdpa"] = "auto"
+    """With "auto", the fastest that runs here. One that is named works or raises."""
     bits: Literal[16, 8] = 16
+    """8 rounds the operands, which is faster and approximate."""
     sparse: SparseSettings | None = None
+    """Sparse attention. None is dense."""
 
     @model_validator(mode="after")
     def _check_bits(self) -> Self:

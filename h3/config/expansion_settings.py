@@ -12,22 +12,36 @@ from h3.core.checked import Checked
 class ExpansionSettings(Checked):
     """With `url`, an endpoint; with `model` alone, this process; with neither, the template."""
 
-    model: str | None = Field(None, min_length=1)  # a Hub id or a folder; with `url`, the served name
-    vision: bool = True  # show the model pictures and video frames, if it takes them
+    model: str | None = Field(None, min_length=1)
+    """A Hub id or a folder; with `url`, the served name."""
+    vision: bool = True
+    """Whether to show the model pictures and video frames, if it takes them."""
     thinking: bool = False
-    max_tokens: int = Field(4096, ge=1)  # in one reply, thinking included
-    temperature: float = Field(1.0, ge=0, le=2)  # this and top_p are M3's own defaults
+    """Whether the model reasons first."""
+    max_tokens: int = Field(4096, ge=1)
+    """In one reply, thinking included."""
+    temperature: float = Field(1.0, ge=0, le=2)
+    """The default is M3's own."""
     top_p: float = Field(0.95, gt=0, le=1)
+    """The default is M3's own."""
 
-    url: str | None = None  # an OpenAI-compatible base, such as http://localhost:30000/v1
-    key_variable: str | None = None  # the environment variable that holds the key; by default H3_LLM_KEY, if set
-    dialect: Literal["auto", "minimax", "sglang", "ollama", "openai"] = "auto"  # vLLM and llama.cpp speak "sglang"
-    timeout: float = Field(300, gt=0)  # seconds for one reply
-    retries: int = Field(3, ge=0, le=10)  # after a failure that may be temporary
+    url: str | None = None
+    """An OpenAI-compatible base, such as http://localhost:30000/v1."""
+    key_variable: str | None = None
+    """The environment variable that holds the key. None is H3_LLM_KEY, if that is set."""
+    dialect: Literal["auto", "minimax", "sglang", "ollama", "openai"] = "auto"
+    """How `thinking` is sent. vLLM and llama.cpp speak "sglang"."""
+    timeout: float = Field(300, gt=0)
+    """Seconds for one reply."""
+    retries: int = Field(3, ge=0, le=10)
+    """After a failure that may be temporary."""
 
-    draft: str | None = Field(None, min_length=1)  # an EAGLE3 draft for M3 in this process
+    draft: str | None = Field(None, min_length=1)
+    """An EAGLE3 draft for M3 in this process."""
     draft_tokens: int = Field(3, ge=1)
-    context: int = Field(32768, ge=1)  # tokens in a conversation and its reply, in this process
+    """How many the draft guesses in a round."""
+    context: int = Field(32768, ge=1)
+    """Tokens in a conversation and its reply, in this process."""
 
     # Neither check repeats the value: it may hold a pasted key.
     @field_validator("url")

@@ -57,16 +57,28 @@ QkvOrders = Annotated[
 
 
 class FileSettings(Checked):
-    weights: tuple[LocalPath, ...] = ()  # files or folders of shards; each replaces the part that it holds
-    variant: Variant | None = None  # of a DiT file whose name does not say
-    qkv_order: QkvOrder | None = None  # of a DiT with fused Q, K and V
-    configs: str = RELEASED  # a Hub id or a folder: the configs and tokenizer that single files lack
-    time_embedder: LocalPath | None = None  # an unpruned DiT, which lets a pruned one take full-width AdaLN LoRAs
-    decoder: LocalPath | None = Field(None, exclude_if=_unset)  # a shallower video decoder, in place of the VAE's own
-    loras: LocalPath | None = None  # a folder in which LoRAs are found by name
-    lora_qkv_order: QkvOrders = Field((), exclude_if=_unset)  # by a LoRA's file name, or the end of its path
-    revision: Revision | None = Field(None, exclude_if=_unset)  # of the model on the Hub; None: the pinned commit
-    revisions: Revisions = Field((), exclude_if=_unset)  # the same by Hub id, as a record has them. `revision` wins
+    """The files of the model and its LoRAs."""
+
+    weights: tuple[LocalPath, ...] = ()
+    """Files or folders of shards. Each replaces the part that it holds."""
+    variant: Variant | None = None
+    """Of a DiT file whose name does not say."""
+    qkv_order: QkvOrder | None = None
+    """Of a DiT with fused Q, K and V."""
+    configs: str = RELEASED
+    """A Hub id or a folder, for the configs and the tokenizer that single files lack."""
+    time_embedder: LocalPath | None = None
+    """An unpruned DiT, which lets a pruned one take full-width AdaLN LoRAs."""
+    decoder: LocalPath | None = Field(None, exclude_if=_unset)
+    """A shallower video decoder, in place of the VAE's own."""
+    loras: LocalPath | None = None
+    """A folder in which LoRAs are found by name."""
+    lora_qkv_order: QkvOrders = Field((), exclude_if=_unset)
+    """By a LoRA's file name, or the end of its path."""
+    revision: Revision | None = Field(None, exclude_if=_unset)
+    """Of the model on the Hub. None is the pinned commit."""
+    revisions: Revisions = Field((), exclude_if=_unset)
+    """The same by Hub id, as a record has them. `revision` wins."""
 
     def qkv_order_of(self, lora: Path) -> QkvOrder | None:
         """The suffix may be left out. Of several names that fit, the longest says most."""
@@ -79,6 +91,7 @@ class FileSettings(Checked):
         return max(fitting)[1] if fitting else None
 
     def revision_of(self, repo: str) -> str | None:
+        """The one that is asked for of this Hub id, if any."""
         return self.revision or dict(self.revisions).get(repo)
 
     @field_validator("weights", mode="before")

@@ -21,6 +21,11 @@ Gibibytes = Annotated[float, Field(gt=0, le=2**20), BeforeValidator(_gibibytes)]
 
 
 class MemorySettings(Checked):
-    max_gpu: Gibibytes | None = None  # for each GPU, CUDA's own context included. None: what is free
-    max_host: Gibibytes | None = None  # for all ranks together, the page cache left out
-    keep_text_encoder: bool | None = None  # on the GPU, as far as it fits. None: in a server and in a batch
+    """What a job may take. It is planned to fit, or refused before it starts."""
+
+    max_gpu: Gibibytes | None = None
+    """GiB for each GPU, CUDA's own context included. None is what is free."""
+    max_host: Gibibytes | None = None
+    """GiB for all ranks together, the page cache left out."""
+    keep_text_encoder: bool | None = None
+    """Whether it stays on the GPU, as far as it fits. With None it does in a server and in a batch."""

@@ -8,6 +8,9 @@ from h3.core.checked import Checked
 
 
 class ParallelSettings(Checked):
-    # Groups of heads whose transfers between ranks overlap the others' attention. With 0, nothing overlaps.
+    """The exchange between the ranks of one job. docs/multi-gpu.md explains it."""
+
     groups: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
-    graphs: bool = True  # replay a group's attention as a CUDA graph, where a rank's share is small
+    """Groups of heads whose transfers between ranks overlap the others' attention. With 0, nothing overlaps."""
+    graphs: bool = True
+    """Whether to replay a group's attention as a CUDA graph, where a rank's share is small."""

@@ -18,14 +18,23 @@ INT8_DECODER, OTHER_DECODER = "INT8 video decoder", "substitute video decoder"
 
 
 class CacheSettings(Checked):
-    threshold: float = Field(0.08, gt=0)  # skip while the first block's effect has changed by less than this share
-    warmup: float = Field(0.2, ge=0, le=1)  # the share of steps, from the first, that always run in full
-    max_skips: int = Field(2, ge=1)  # in a row
+    """The step cache, which skips all but the first block in steps where little changes."""
+
+    threshold: float = Field(0.08, gt=0)
+    """Skip while the first block's effect has changed by less than this share."""
+    warmup: float = Field(0.2, ge=0, le=1)
+    """The share of the steps, from the first, that always run in full."""
+    max_skips: int = Field(2, ge=1)
+    """The most steps that are skipped in a row."""
 
 
 class Mp4Settings(Checked):
+    """How the MP4 is encoded."""
+
     crf: int = Field(18, ge=1, le=51)
+    """x264's quality. Lower is better, and larger."""
     preset: Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower"] = "veryfast"
+    """x264's speed. Slower makes a smaller file."""
 
 
 def _usual_steps(others: dict[str, Any]) -> int:
@@ -35,23 +44,42 @@ def _usual_steps(others: dict[str, Any]) -> int:
 
 
 class Settings(Checked):
+    """How clips are made. `Pipeline.from_pretrained` builds these from a preset, a file and its keywords."""
+
     sampler: SamplerName = "euler"
-    turbo: Literal[4, 8] | str | None = None  # the published LoRA for this many steps, or a known one by name
+    """For requests that name none."""
+    turbo: Literal[4, 8] | str | None = None
+    """The published LoRA for this many steps, or a known one by name."""
     steps: int = Field(default_factory=_usual_steps, ge=1, le=1000)
-    video_shift: float | None = Field(None, ge=0.01, le=100)  # None: the checkpoint's
+    """For requests that give none. The default follows the turbo LoRA and the sampler."""
+    video_shift: float | None = Field(None, ge=0.01, le=100)
+    """How far the picture's schedule bends towards high noise. None is the checkpoint's."""
     audio_shift: float | None = Field(None, ge=0.01, le=100)
+    """The same for the sound."""
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    """With "auto", bfloat16 on a GPU and float32 on a CPU."""
     kernels: Literal["auto", "triton", "torch"] = "auto"
-    linear: Arithmetic | Literal["auto"] | None = None  # None: as `fp8` says. Read the two as `linear_layers`
-    fp8: bool | Literal["auto"] = False  # "auto": wherever the card has FP8 arithmetic
+    """For norms, RoPE and SwiGLU. With "auto", Triton's on a GPU."""
+    linear: Arithmetic | Literal["auto"] | None = None
+    """The arithmetic of the blocks' linear layers. None is as `fp8` says; `linear_layers` reads the two."""
+    fp8: bool | Literal["auto"] = False
+    """Whether those layers are in FP8. With "auto", wherever the card has it."""
     attention: AttentionSettings = AttentionSettings()
+    """The back end, its bits, and sparsity."""
     cache: CacheSettings | None = None
-    decoder_bits: Literal[16, 8] = Field(16, exclude_if=lambda bits: bits == 16)  # 16 is float32 where `dtype` is
+    """The step cache. None is off."""
+    decoder_bits: Literal[16, 8] = Field(16, exclude_if=lambda bits: bits == 16)
+    """8 runs the video decoder in INT8. 16 is float32 where `dtype` is."""
     mp4: Mp4Settings = Mp4Settings()
+    """The quality of the MP4."""
     files: FileSettings = FileSettings()
+    """Which files the model and its LoRAs are read from."""
     memory: MemorySettings = MemorySettings()
+    """The budgets for the GPU and the host."""
     parallel: ParallelSettings = ParallelSettings()
+    """How several GPUs share a job."""
     expansion: ExpansionSettings = ExpansionSettings()
+    """The language model that rewrites prompts."""
 
     @property
     def steps_given(self) -> bool:
@@ -65,6 +93,7 @@ class Settings(Checked):
 
     @property
     def eight_bit_linear(self) -> bool:
+        """Whether the blocks' linear layers have 8 bits."""
         return self.linear_layers != "plain"
 
     def with_linear(self, arithmetic: Arithmetic) -> Self:
@@ -76,6 +105,7 @@ class Settings(Checked):
         return super().replace(**({"linear": None} if "fp8" in changes else {}) | changes)
 
     def without_steps(self) -> "Settings":
+        """A copy whose steps are the default again."""
         return Settings(**{name: getattr(self, name) for name in self.model_fields_set - {"steps"}})
 
     @model_serializer(mode="wrap")
@@ -93,6 +123,7 @@ class Settings(Checked):
 
     @property
     def decoder_approximations(self) -> list[str]:
+        """Those of `approximations` that act only in decoding."""
         return [INT8_DECODER] * (self.decoder_bits == 8) + [OTHER_DECODER] * bool(self.files.decoder)
 
     @field_validator("dtype", mode="before")

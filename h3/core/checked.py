@@ -10,6 +10,8 @@ from h3.errors import InputError
 
 
 class Checked(BaseModel):
+    """Fields that are checked when they are set, and cannot be changed. Bad input raises InputError."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
 
     def __init__(self, /, **fields: Any) -> None:

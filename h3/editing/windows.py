@@ -15,7 +15,7 @@ from h3.errors import InputError
 from h3.inputs.guides import UNNAMED_TRACK
 from h3.latents import Latents
 from h3.planning.job import Job
-from h3.request import Guide, LatentMedia, Sound
+from h3.request_media import Guide, LatentMedia, Sound
 from h3.stages.stages import Stages
 
 log = logging.getLogger(__name__)

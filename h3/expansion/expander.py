@@ -30,9 +30,14 @@ Source = Literal["model", "repaired", "template", "passthrough"]
 
 @dataclass(frozen=True)
 class Expansion:
+    """A rewritten prompt."""
+
     prompt: str
+    """In H3's structured form."""
     source: Source
-    warnings: tuple[str, ...] = ()  # for the caller to show
+    """Whether the model wrote it, at once or after repairs; or the template; or the user."""
+    warnings: tuple[str, ...] = ()
+    """For the caller to show."""
 
 
 class Expander:

@@ -13,7 +13,8 @@ from h3.media.files import blame, printable
 from h3.media.picture import read_picture
 from h3.media.probe import probe
 from h3.media.shape import cover, stretch
-from h3.request import Picture, Request, aspect_ratio
+from h3.request import Request, aspect_ratio
+from h3.request_media import Picture
 
 MAX_CANVAS_PIXELS = 2048 * 2048  # 15 s of this is over 400,000 rows: hours of attention for each clip
 _UNSEEN_STRETCH = 0.04  # the most that rounding a full-size canvas changes its shape

@@ -18,7 +18,7 @@ from h3.media.probe import probe
 from h3.media.shape import cover
 from h3.media.sound import convert_sound
 from h3.media.video import resample
-from h3.request import Guide, LatentMedia, MediaFile, Sound
+from h3.request_media import Guide, LatentMedia, MediaFile, Sound
 
 UNNAMED_TRACK = "the sound"  # how messages call a track that is no file
 

@@ -17,7 +17,7 @@ from h3.media.picture import read_picture
 from h3.media.probe import probe
 from h3.media.sound import MAX_CHANNELS, RATES, convert_sound, read_sound
 from h3.media.video import TimedFrame, animation_shots, array_shots, video_shots
-from h3.request import MediaFile, Reference, Sound, Video
+from h3.request_media import MediaFile, Reference, Sound, Video
 
 _LONGEST = 7 * 24 * 3600  # seconds, for a file that states no length
 

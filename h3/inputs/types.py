@@ -7,7 +7,8 @@ import numpy as np
 
 from h3.core.geometry import FPS, Size
 from h3.core.timeline import sound_at
-from h3.request import LatentMedia, Sound, Task
+from h3.request import Task
+from h3.request_media import LatentMedia, Sound
 
 Role = Literal["first", "last", "picture", "video", "sound", "guide", "track"]
 

@@ -23,9 +23,14 @@ PREFILL_ROWS = 4096
 
 @dataclass(frozen=True)
 class Generation:
-    tokens: list[int]  # the new ones, with the end token if there was one
-    finished: bool  # False when the length limit cut it short
-    rounds: int  # passes of the target that gave tokens, the prefill counting as one
+    """A reply, as token ids."""
+
+    tokens: list[int]
+    """The new ones, with the end token if there was one."""
+    finished: bool
+    """False when the length limit cut it short."""
+    rounds: int
+    """Passes of the target that gave tokens, the prefill counting as one."""
 
 
 class Decoder:

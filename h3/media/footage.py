@@ -23,11 +23,16 @@ _RUN_FRAMES = 8
 class Footage:
     """A file as a player shows it. It holds no pixels and no open file between calls."""
 
-    size: Size  # on screen: upright, cropped as the file asks, with square pixels
-    frames: int  # at 24 fps
+    size: Size
+    """On screen: upright, cropped as the file asks, with square pixels."""
+    frames: int
+    """How many there are at 24 fps."""
     has_sound: bool
-    sample_rate: int | None  # of its sound track, if it has one that can be decoded
-    warnings: list[str]  # what was changed in reading it so far
+    """Whether the file has a sound track."""
+    sample_rate: int | None
+    """Of its sound track, if it has one that can be decoded."""
+    warnings: list[str]
+    """What was changed in reading it so far."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.warnings = path, []

@@ -21,34 +21,46 @@ class Job:
     """What `h3 inspect` prints, the studio shows and `Pipeline.sample` runs."""
 
     recipe: Recipe
+    """The request with its LoRAs found, and the settings that it will run with."""
     inputs: Inputs
+    """The canvas, the number of frames, and the media as the model will get them."""
     seed: int
+    """The request's, or the one that was drawn for it."""
     needs: Needs
+    """The sizes from which its memory and time are worked out."""
     machine: Machine
-    fit: Placement | DoesNotFit  # where the weights go on this rank, or why they do not fit
+    """The card and the memory that it was planned for."""
+    fit: Placement | DoesNotFit
+    """Where the weights go on this rank, or why they do not fit."""
     warnings: tuple[str, ...]
+    """What was changed in the inputs, or is doubtful."""
 
     def __repr__(self) -> str:
         return f"<h3.Job: {self.summary}>"
 
     @property
     def request(self) -> Request:
+        """As it was given, but for its LoRAs' whole paths."""
         return self.recipe.request
 
     @property
     def settings(self) -> Settings:
+        """With the sampler, the steps and the shifts filled in."""
         return self.recipe.settings
 
     @property
     def part(self) -> Part:
+        """Which of the two DiTs runs it."""
         return self.recipe.part
 
     @property
     def geometry(self) -> Geometry:
+        """The model's sizes, such as the pixels in a latent cell."""
         return self.needs.geometry
 
     @property
     def steps(self) -> int:
+        """Forward passes of the DiT."""
         return self.settings.steps
 
     @property
@@ -76,6 +88,7 @@ class Job:
 
     @property
     def summary(self) -> str:
+        """One line: the task, the size, the steps and the seed."""
         sampler = (
             "" if self.sampler == "euler" else " of your sampler" if callable(self.sampler) else f" of {self.sampler}"
         )
@@ -94,9 +107,11 @@ class Job:
         )
 
     def warning(self, *warnings: str) -> "Job":
+        """This job, with these warnings before its own."""
         return replace(self, warnings=(*warnings, *self.warnings))
 
     def to_json(self) -> dict[str, Any]:
+        """What `h3 inspect` prints."""
         plan: dict[str, Any] = {"card": self.machine.card, "device": "cpu" if self.machine.cpu else "cuda"}
         if self.refusal:
             plan |= {"fits": False, "reason": self.refusal}

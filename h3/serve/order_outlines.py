@@ -17,7 +17,8 @@ from h3.editing.upscale_plan import plan_upscale
 from h3.errors import InputError
 from h3.inputs.guides import read_own_sound
 from h3.inputs.notes import Notes
-from h3.request import MAX_PROMPT_CHARACTERS, Guide, LatentMedia, MediaFile, Request, Sound
+from h3.request import MAX_PROMPT_CHARACTERS, Request
+from h3.request_media import Guide, LatentMedia, MediaFile, Sound
 from h3.serve.catalogue import Catalogue
 from h3.serve.plan_cache import Plan, PlanCache
 from h3.serve.titles import title

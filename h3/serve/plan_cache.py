@@ -19,7 +19,8 @@ from h3.planning.job import Job
 from h3.planning.machine import Machine
 from h3.planning.planner import plan_job
 from h3.record import request_json
-from h3.request import LatentMedia, Request
+from h3.request import Request
+from h3.request_media import LatentMedia
 from h3.serve.catalogue import Catalogue
 from h3.serve.serve_options import ServeOptions
 

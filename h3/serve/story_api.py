@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from h3.bodies import map_media
 from h3.errors import InputError
-from h3.request import listed
+from h3.request_media import listed
 from h3.serve.body_dialects import read_options
 from h3.serve.drafts import check_takes
 from h3.serve.named_takes import chosen_take

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from h3.errors import InputError
 from h3.record import IN_MEMORY, Record, request_json
-from h3.request import listed
+from h3.request_media import listed
 from h3.serve.catalogue import Catalogue
 from h3.serve.uploads import Uploads, file_name
 

@@ -117,11 +117,20 @@ def undocumented_variables(pages):
             yield f"No page has the variable {name}"
 
 
+def tables_in(table):
+    """This class of settings, and those within it."""
+    inner = [kind for entry in table.model_fields.values() for kind in _tables(entry)]
+    return [table, *(kind for each in inner for kind in tables_in(each))]
+
+
 def _keys(table):
     for name, entry in table.model_fields.items():
-        kinds = (entry.annotation, *get_args(entry.annotation))
-        inner = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
-        yield from ([name, *key] for key in _keys(inner)) if inner else [[name]]
+        yield from [[name, *key] for inner in _tables(entry) for key in _keys(inner)] or [[name]]
+
+
+def _tables(entry):
+    kinds = (entry.annotation, *get_args(entry.annotation))
+    return [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
 
 
 def _has(page, words):

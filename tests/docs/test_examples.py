@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from h3.cli.help_examples import FIRST_STEPS, OPENINGS
-from tests.docs.pages import Block, Page, manual
+from tests.docs.pages import ROOT, Block, Page, manual
 
 PAGES = [page for page in manual() if page.blocks]
 HELP = {"h3": FIRST_STEPS} | {name: opening.examples for name, opening in OPENINGS.items()}
@@ -25,6 +25,13 @@ def test_the_examples_in_help_run(command, reader):
     done = [shlex.split(line, comments=True) for text in blocks for line in re.findall(r"(?m)^h3 .*[^\\\n]$", text)]
     lines = [line for line in HELP[command].splitlines() if shlex.split(line, comments=True) not in done]
     reader.follow(Block(f"the help of {command}", "sh", "\n".join(lines)))
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_a_program_in_examples_runs(name, reader, tmp_path):
+    reader.follow(Block(f"examples/{name}", "python", (ROOT / "examples" / name).read_text(encoding="utf-8")))
+    assert list(tmp_path.glob("*.mp4"))
+    assert any(f"examples/{name}" in link for page in manual() for _, link in page.links)
 
 
 @pytest.mark.parametrize(

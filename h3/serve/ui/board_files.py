@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from h3.request import listed
+from h3.request_media import listed
 from h3.serve.service import Service
 from h3.serve.stored_job import TakeId
 from h3.serve.story_files import read_story_file
