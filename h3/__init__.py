@@ -17,7 +17,12 @@ from h3.request_media import Guide, MediaFile, Sound, Video
 from h3.story import Story, StoryShot
 
 if TYPE_CHECKING:
-    from h3 import attention, bodies, expansion, media, parallel, record  # noqa: F401
+    from h3 import attention as attention
+    from h3 import bodies as bodies
+    from h3 import expansion as expansion
+    from h3 import media as media
+    from h3 import parallel as parallel
+    from h3 import record as record
     from h3.clip import Clip
     from h3.latents import Latents
     from h3.pipeline import Pipeline

@@ -77,6 +77,11 @@ def unknown_names(pages):
         for owner, name in re.findall(r"(?<![\w./-])(pipe|clip|job)\.(?!mp4|mov)([a-z_]+)", text):
             if not hasattr(owners[owner], name) and not _sets(owners[owner], name):
                 yield f"{where}: h3.{owners[owner].__name__} has no {name}"
+    for page in pages:
+        for name, path in re.findall(r"`(\w+)`\s+in\s+`([\w/]+\.py)`", page.text):
+            source = (ROOT / path).read_text(encoding="utf-8") if (ROOT / path).exists() else ""
+            if not re.search(rf"(def |class |\n){name}\b", source):
+                yield f"{page.name}: {path} does not define {name}"
 
 
 def _sets(kind, name):

@@ -50,6 +50,11 @@ def test_the_pages_that_the_code_names_exist():
         (mentions.unknown_names, "`h3.Latents.load(x)` or `h3.Latents.read(x)`", "there is no h3.Latents.read"),
         (mentions.unknown_names, "`pipe.settings` or `pipe.make()`", "h3.Pipeline has no make"),
         (mentions.unknown_names, "`h3/cli` or `h3/utils.py`", "there is no h3/utils.py"),
+        (
+            mentions.unknown_names,
+            "`Story` in `h3/story.py`, `Shot` in `h3/story.py`",
+            "h3/story.py does not define Shot",
+        ),
     ],
 )
 def test_a_slip_is_found(check, text, fault):
