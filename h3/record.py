@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +88,7 @@ class Record:
             raise InputError(f"The record in {source} is damaged.")
         check_version(stored.get("format"), FORMAT, source)
         try:
-            return TypeAdapter(cls).validate_python(stored)
+            return _validator(cls).validate_python(stored)
         except ValidationError as error:
             problem = error.errors()[0]
             fault = "lacks" if problem["type"] == "missing" else "is damaged at"
@@ -206,3 +207,9 @@ def request_json(request: Request) -> dict[str, Any]:
 
 def settings_json(settings: Settings) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude=_LOCAL_SETTINGS)
+
+
+@cache
+def _validator(kind: type[Record]) -> TypeAdapter[Record]:
+    """Building it takes far longer than using it, and a batch reads a record for each clip."""
+    return TypeAdapter(kind)
