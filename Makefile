@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install -q
 
 # Tests start many Python processes, and each would otherwise compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
+
+# glibc would hand each freed tensor's pages back, and fault them in again for the next.
+KEEP_FREED := MALLOC_MMAP_THRESHOLD_=268435456 MALLOC_TRIM_THRESHOLD_=536870912
 
 .PHONY: demo install-dev test pytest test-llm lint
 
@@ -13,9 +17,10 @@ install-dev: .venv/installed-dev .venv/oracles
 
 test: lint pytest
 
-# tests/conftest.py orders the files, the slowest first.
+# One process collects first, or every worker would compile the same imports. tests/conftest.py shares the files out.
 pytest: install-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --no-loadscope-reorder
+	-$(BIN)/pytest --collect-only >/dev/null
+	OMP_NUM_THREADS=1 $(KEEP_FREED) $(BIN)/pytest -q -n auto --no-loadscope-reorder
 
 test-llm: .venv/installed-dev
 	$(BIN)/pytest -q -m llm tests/expansion
@@ -30,14 +35,14 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q $(PIP_FLAGS) -e ".[dev]"
+	$(INSTALL) -e ".[dev]"
 	touch $@ .venv/installed
 
 # Tests compare h3 with a few of vllm-omni's source files. It stays off the import path, and needs no dependencies.
 .venv/oracles: Makefile | $(BIN)/pip
-	$(BIN)/pip install -q --no-deps --no-compile --upgrade --target $@ vllm-omni==0.32.0rc1
+	$(INSTALL) --no-deps --no-compile --upgrade --target $@ vllm-omni==0.32.0rc1
 	touch $@

@@ -13,21 +13,40 @@ if not torch.cuda.is_available():
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-# These start first, in this order, so that no worker is left alone with a long file at the end.
-SLOWEST = (
-    "tests/kernels/msa/test_cards.py",
-    "tests/docs/test_examples.py",
-    "tests/serve/",
-    "tests/train_demo/",
-    "tests/parallel/",
-    "tests/editing/",
-    "tests/kernels/",
-    "tests/batch/",
-    "tests/checkpoint/",
-    "tests/bench/",
-    "tests/test_parity.py",
-    "tests/cli/",
+# One worker runs all of a group, so its files share their browser, their forked ranks or their checkpoints. Any other
+# file is a group by itself. These start first, in this order, so that no worker is left alone with one at the end.
+GROUPS = (
+    ("tests/serve/studio/",),
+    ("tests/parallel/", "tests/batch/test_ranks.py", "tests/editing/test_every_way.py"),
+    ("tests/serve/test_server.py",),
+    ("tests/checkpoint/",),
+    ("tests/docs/",),
+    ("tests/kernels/msa/",),
+    ("tests/editing/",),
+    ("tests/bench/toy/",),
+    ("tests/batch/",),
+    ("tests/kernels/attention/",),
+    ("tests/test_parity.py",),
+    ("tests/cli/",),
 )
+
+
+def group_of(nodeid):
+    """Its place in the order, and its name."""
+    places = (place for place, group in enumerate(GROUPS) if nodeid.startswith(group))
+    place = next(places, len(GROUPS))
+    return place, GROUPS[place][0] if place < len(GROUPS) else nodeid.partition("::")[0]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    from xdist.scheduler import LoadScopeScheduling
+
+    class ByGroup(LoadScopeScheduling):
+        def _split_scope(self, nodeid):
+            return group_of(nodeid)[1]
+
+    return ByGroup(config, log)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,13 +57,12 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # new objects between collections
         gc.enable()
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(
-        key=lambda item: next((n for n, path in enumerate(SLOWEST) if item.nodeid.startswith(path)), len(SLOWEST))
-    )
+    items.sort(key=lambda item: group_of(item.nodeid)[0])
 
 
 def pytest_runtest_setup(item):

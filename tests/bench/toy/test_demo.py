@@ -34,7 +34,7 @@ def pipeline(device):
 @pytest.fixture
 def film(pipeline, tmp_path):
     def film(request):
-        pipeline.generate(request.replace(steps=8), output=tmp_path / "clip.mp4")
+        pipeline.generate(request.replace(steps=4), output=tmp_path / "clip.mp4")
         return tmp_path / "clip.mp4"
 
     return film
