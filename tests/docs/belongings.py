@@ -6,11 +6,12 @@ from pathlib import Path
 
 import av
 
+from h3.checkpoint.model_configs import find_model
 from tests.serve.support import write_lora
 from tests.support.samples import picture, stereo
 
-# Any picture, sound or LoRA is made. A video or a text must be here, or be left by an earlier example on the page,
-# so that a slip in the name of an earlier result is caught.
+# Any picture, sound, decoder or LoRA is made. A video or a text must be here, or be left by an earlier example on
+# the page, so that a slip in the name of an earlier result is caught.
 CLIPS = {"fox.mp4", "clip.mp4", "walk.mp4", "dance.mp4", "dance.mov", "film.mkv", "phone.mov"}
 TEXTS = {
     "film.toml": '[[shots]]\nprompt = "A red ball bounces"\nseconds = 1\n',
@@ -40,6 +41,8 @@ def provide(text, clip, made=()):
             shutil.copy(clip(), path)
         elif name == "fox.latents.safetensors":
             shutil.copy(clip().with_suffix(".latents.safetensors"), path)
+        elif name.endswith("decoder.safetensors"):
+            shutil.copy(next(find_model("demo").folder.glob("vae/*.safetensors")), path)
         elif path.suffixes == [".safetensors"]:
             write_lora(path)
 
