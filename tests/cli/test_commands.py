@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import constants
 
 import h3
 from h3.cli import main
@@ -24,6 +25,7 @@ from tests.support.samples import picture
 def h3_command(capsys, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("H3_MODEL", str(checkpoint))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
     def call(*arguments):
         with pytest.raises(SystemExit) as ended:
