@@ -15,6 +15,15 @@ import torch.distributed as dist
 from h3.parallel import join
 
 DEADLINE = 240  # seconds; only a hang takes this long
+# A rank imports its test's module, and many of those write checkpoints with diffusers and transformers.
+SLOW_IMPORTS = [
+    "h3.pipeline",
+    "h3.cli",
+    "pytest",
+    "diffusers.models.autoencoders.autoencoder_kl_minimax_h3",
+    "diffusers.models.transformers.transformer_minimax_h3",
+    "transformers.models.qwen3_vl.modeling_qwen3_vl",
+]
 
 
 @dataclass
@@ -28,7 +37,7 @@ class Ended:
 def forking():
     context = multiprocessing.get_context("forkserver")
     # Importing diffusers asks for CUDA, and a process that has done that cannot hand a GPU on to its forks.
-    context.set_forkserver_preload(["torch"] if torch.cuda.device_count() else ["h3.pipeline", "h3.cli", "pytest"])
+    context.set_forkserver_preload(["torch"] if torch.cuda.device_count() else SLOW_IMPORTS)
     return context
 
 
