@@ -69,7 +69,7 @@ def statuses(report):
 def test_a_forecast_adds_up_dense_and_sparse_steps():
     parts = forecast(planned(card(80, 256), "quick"), OFFICIAL, BLOCK, PACE)
     assert parts["denoise"] == pytest.approx(4 * 5.01 + 16 * 2.01)
-    assert parts["load"] == pytest.approx(119 / 20, rel=0.01)
+    assert parts["load"] == pytest.approx((48 + 35.9) / 20, rel=0.01)
 
 
 def test_a_slow_bus_or_a_small_page_cache_sets_the_pace():

@@ -1,5 +1,6 @@
 """Std from the prompt to the MP4 in 8 GiB of GPU memory and 16 of the host's, beside the same clip with no limit."""
 
+import os
 import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -53,11 +54,11 @@ def portable_decoder() -> AbstractContextManager[object]:
 
 
 def one_clip(model: Path, loras: Path, preset: str, steps: int, memory: dict[str, int]) -> dict[str, Any]:
-    """A new pipeline, which loads everything. No kernel is Hopper's own, in the DiT or in the decoder."""
+    """A new pipeline, with no cache on disk. No kernel is Hopper's own, in the DiT or in the decoder."""
     reset_peak()
     settings: dict[str, Any] = {"memory": memory, "attention": {"backend": "triton"}, "files": {"loras": loras}}
-    pipeline = Pipeline.from_pretrained(model, preset, **settings)
-    with portable_decoder():
+    with portable_decoder(), patch.dict(os.environ, H3_CACHE_GIB="0"):
+        pipeline = Pipeline.from_pretrained(model, preset, **settings)
         figures = watched_clip(pipeline, Request(prompt="a" * TEXT_ROWS, steps=steps, seed=0), host=True)
     pipeline.models.release()
     return figures

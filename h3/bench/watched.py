@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,8 @@ def watched_clip(pipeline: Pipeline, request: Request, *, host: bool = False) ->
             in_use[stage] = (total - free) / GIB
         last = time.perf_counter()
 
-    with tempfile.TemporaryDirectory() as folder, host_peak() if host else nullcontext([]) as on_host:
+    watching: AbstractContextManager[list[int]] = host_peak() if host else nullcontext([])
+    with tempfile.TemporaryDirectory() as folder, watching as on_host:
         start = time.perf_counter()
         clip = pipeline.generate(request, output=Path(folder, "clip.mp4"), on_progress=watch)
         total = time.perf_counter() - start

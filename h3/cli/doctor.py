@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Exit, Option
 
 from h3.cli.flags import Backend, Config, ModelFlags
+from h3.cli.process import wake_gpu
 from h3.config.presets import load_settings
 from h3.errors import InputError
 
@@ -39,6 +40,7 @@ def doctor(
     print("Examining this machine, which takes up to a minute.", file=sys.stderr)
     logging.getLogger("h3").setLevel(logging.WARNING)  # the trials would log as jobs do
     began = time.perf_counter()
+    wake_gpu(device)
 
     import h3.pipeline  # noqa: F401 (as `h3 generate` does, so that the wait for it is timed)
     from h3.doctor.diagnosis import diagnose

@@ -1,7 +1,7 @@
 """h3 verify."""
 
 import platform
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Annotated, Literal
 
 from typer import Exit, Option
@@ -37,7 +37,7 @@ def verify(
         models.open(*parts, monitor=Monitor(on_progress))  # type: ignore[arg-type]
 
     card = torch.cuda.get_device_name(models.device) if models.device.type == "cuda" else "CPU"
-    print(", ".join(f"{name} {version(name)}" for name in _LIBRARIES))
+    print(", ".join(f"{name} {_version(name)}" for name in _LIBRARIES))
     print(f"{platform.system()}, Python {platform.python_version()}, {card}")
     print(f"{models.dtype}, {models.kernels.name} kernels")
     print(models.configs.name, *(f"({repo} at {commit})" for repo, commit in models.configs.revisions.items()))
@@ -48,3 +48,10 @@ def verify(
             failures += outcome.passed is False
     print(f"{failures} failed." if failures else "Nothing failed.")
     raise Exit(1 if failures else 0)
+
+
+def _version(distribution: str) -> str:
+    try:
+        return version(distribution)
+    except PackageNotFoundError:  # as when h3 is run from a checkout
+        return "not installed"

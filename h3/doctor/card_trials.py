@@ -84,7 +84,7 @@ def _decode(models: Models, latents: torch.Tensor, tensors: SeededTensors) -> No
 
 def time_upload(device: torch.device) -> float:
     """Bytes a second from ordinary host memory to the device, as weights go."""
-    weights = torch.ones(256 << 20, dtype=torch.uint8)
+    weights = torch.ones(1 << 30, dtype=torch.uint8)  # too large for any CPU's cache
     return weights.nbytes / _seconds(lambda: move(weights, device), device)
 
 

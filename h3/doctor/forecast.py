@@ -7,6 +7,9 @@ from h3.planning.job import Job
 from h3.planning.machine import GIB
 
 DISK_RATE = 2e9  # bytes a second. Assumed, as a modest NVMe drive's
+# Seconds for what no trial times: opening the files, loading compiled kernels, the sound, the MP4's last frames and
+# Python's own start and end. That is about what they take on an H200's host, and little of it depends on the card.
+_UNTIMED = 2.5
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,11 @@ class MachinePace:
 def forecast(job: Job, packaging: Packaging, block: BlockSeconds, pace: MachinePace) -> dict[str, float]:
     """Seconds for each part of the command, once the kernels are compiled and the files have been read before."""
     needs, split, sparse = job.needs, job.placement.split, job.settings.attention.sparse
-    layers, read = needs.config.num_layers, packaging.read_gib * GIB
+    layers, vaes = needs.config.num_layers, packaging.vaes_gib * GIB
+    # AdaLN's weights are left out: a short schedule's tables are kept on disk, and a long one's steps dwarf them.
+    read = packaging.text_gib * GIB + sum(needs.weights.stored) + vaes
+    # Mapped blocks are not read until sampling, and VAEs that fit beside the DiT are loaded while it runs.
+    awaited = read - mapped_bytes(job) - (vaes if job.placement.together else 0)
     # The system drops the pages that were read longest ago, so of files that do not all fit it keeps nothing in time.
     cache, mapped = page_cache(job), mapped_bytes(job)
     streaming = (mapped + needs.blocks(split.pinned)) / pace.upload
@@ -40,9 +47,10 @@ def forecast(job: Job, packaging: Packaging, block: BlockSeconds, pace: MachineP
     later = step(min(layers, sparse.dense_layers)) if sparse else 0
     return {
         "start": pace.start,
-        "load": read / (pace.upload if read <= cache else min(pace.upload, DISK_RATE)),
+        "load": awaited / (pace.upload if read <= cache else min(pace.upload, DISK_RATE)),
         "denoise": dense_steps * step(layers) + (job.steps - dense_steps) * later,
         "decode": pace.decode,
+        "other": _UNTIMED,
     }
 
 

@@ -22,7 +22,8 @@ class Packaging:
     repo: str
     download_gib: float  # for one task
     dit_gib: float
-    read_gib: float  # by one clip: the text encoder's first 50 layers, the DiT and both VAEs
+    text_gib: float  # the text encoder's first 50 layers
+    vaes_gib: float
     int8: bool  # whether the DiT's blocks are int8 ConvRot
 
     @property
@@ -58,6 +59,6 @@ class Packaging:
 def packagings() -> dict[str, Packaging]:
     """The more precise first."""
     return {
-        "official": Packaging("official", RELEASED, 134.1, 61.7, 119.0, int8=False),
-        "compact": Packaging("compact", compact().repo, 39.6, 19.5, 39.6, int8=True),
+        "official": Packaging("official", RELEASED, 134.1, 61.7, 48.0, 10.3, int8=False),
+        "compact": Packaging("compact", compact().repo, 39.6, 19.5, 14.6, 5.4, int8=True),
     }
