@@ -22,6 +22,7 @@ NAMES = {
     "quick": "quick_command",
     "memory": "memory_budgets",
     "small-card": "small_card",
+    "doctor": "doctor_accuracy",
     "streaming": "streaming_cost",
     "turbo": "turbo",
     "attention": "attention_speed",

@@ -47,7 +47,7 @@ def forecast(job: Job, packaging: Packaging, block: BlockSeconds, pace: MachineP
     later = step(min(layers, sparse.dense_layers)) if sparse else 0
     return {
         "start": pace.start,
-        "load": awaited / (pace.upload if read <= cache else min(pace.upload, DISK_RATE)),
+        "load": awaited / pace.upload if read <= cache else read / min(pace.upload, DISK_RATE),
         "denoise": dense_steps * step(layers) + (job.steps - dense_steps) * later,
         "decode": pace.decode,
         "other": _UNTIMED,

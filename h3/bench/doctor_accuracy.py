@@ -1,0 +1,43 @@
+"""`h3 doctor`'s time for a `turbo4` clip, beside the command's own, with the portable attention kernels.
+
+That preset is the hardest to predict: half of its time lies outside the steps.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from h3.bench.full_files import write_model, write_turbo
+from h3.bench.timed_command import new_prompt, time_command
+from h3.checkpoint.model_configs import DitConfig
+
+_PORTABLE = ["--attention", "triton"]
+
+
+def run() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        model = write_model(Path(folder, "model"))
+        loras = write_turbo(Path(folder, "loras"), DitConfig()).parent
+        predicted = ask_doctor()
+        generate(model, loras)  # the doctor's time is from the second clip on
+        measured = generate(model, loras)
+    ratio = predicted["seconds"]["turbo4"] / measured["in all, s"]
+    return {"h3 doctor": predicted, "h3 generate": measured, "predicted over measured": ratio}
+
+
+def ask_doctor() -> dict[str, Any]:
+    command = [sys.executable, "-m", "h3", "doctor", "--json", "--packaging", "official", *_PORTABLE]
+    start = time.perf_counter()
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)  # 1 for a small disk
+    taken = time.perf_counter() - start
+    return {"in all, s": taken} | {key: report[key] for key in ("checks", "seconds", "seconds_by_part")}
+
+
+def generate(model: Path, loras: Path) -> dict[str, Any]:
+    return time_command(
+        [new_prompt(), "--preset", "turbo4", "--model", str(model), "--lora-dir", str(loras), *_PORTABLE]
+    )
