@@ -10,6 +10,7 @@ from torch import Tensor
 from h3.attention import Attention, plan_attention
 from h3.bench.seeded import SeededTensors
 from h3.bench.workloads import Workload
+from h3.checkpoint.loras.adapters import Adapters
 from h3.checkpoint.model_configs import DEMO, DitConfig, ModelConfigs, Part, find_model
 from h3.checkpoint.tensors import Shapes, Tensors
 from h3.config.settings import Settings
@@ -95,9 +96,9 @@ def dit_tensors(config: DitConfig) -> Tensors:
     return SeededTensors(names.wanted(config).shapes, torch.device("cuda"), torch.bfloat16)
 
 
-def load_dit(config: DitConfig, tensors: Tensors, settings: Settings) -> Dit:
+def load_dit(config: DitConfig, tensors: Tensors, settings: Settings, loras: Adapters | None = None) -> Dit:
     device = torch.device("cuda", torch.cuda.current_device())
-    loader = Loader(tensors, device, torch.bfloat16, choose_kernels(settings.kernels, device))
+    loader = Loader(tensors, device, torch.bfloat16, choose_kernels(settings.kernels, device), loras or Adapters())
     linear = LinearTimer(loader.kernels, device).choose(config, settings, this_machine(device, World()))
     return Dit(config, loader, Monitor(), linear=linear)
 

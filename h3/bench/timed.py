@@ -24,7 +24,7 @@ from h3.checkpoint.tensors import Tensors
 from h3.config.settings import Settings
 
 SPARSE_STEP = 25  # of 50: past any warm-up
-_GEMMS = ("aten::mm", "aten::addmm", "aten::_scaled_mm")
+_GEMMS = ("aten::mm", "aten::addmm", "aten::_scaled_mm", "multiply", "_multiply")  # torch's, then our kernels
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,8 @@ NAMES = {
     "streaming": "streaming_cost",
     "turbo": "turbo",
     "attention": "attention_speed",
+    "linear": "linear_speed",
+    "lora": "lora_cost",
     "ulysses": "ulysses_share",
     "ulysses-node": "ulysses_node",
     "m3": "m3",

@@ -27,6 +27,7 @@ class BlockKernels:
     swiglu: Callable[..., Rows]
     quantise: Callable[..., Rows]
     take: Callable[[Tensor, Tensor, torch.dtype], Rows]
+    hopper: bool = False  # whether 8-bit products may use the CUDA kernel for Hopper
 
 
 def choose_kernels(choice: Literal["auto", "triton", "torch"], device: torch.device) -> BlockKernels:
@@ -40,4 +41,5 @@ def choose_kernels(choice: Literal["auto", "triton", "torch"], device: torch.dev
 
     from h3.kernels.block import eight_bit, norm, rope, swiglu, take
 
-    return BlockKernels("triton", norm.add_norm, rope.norm_rope, swiglu.swiglu, eight_bit.quantise, take.take)
+    hopper = choice == "auto" and torch.cuda.get_device_capability(device) == (9, 0)
+    return BlockKernels("triton", norm.add_norm, rope.norm_rope, swiglu.swiglu, eight_bit.quantise, take.take, hopper)

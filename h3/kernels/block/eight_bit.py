@@ -16,7 +16,7 @@ _ROUNDER = tl.constexpr(1.5 * 2**23)  # added to a small float32, it leaves the 
 def row_launch(width: int) -> dict[str, int]:
     """Launch options for a program that holds a whole row in registers."""
     block = triton.next_power_of_2(width)
-    return {"BLOCK": block, "num_warps": min(max(block // 1024, 4), 16)}
+    return {"BLOCK": block, "num_warps": min(max(block // _WARPS, 2), 32)}
 
 
 @triton.jit
@@ -28,6 +28,33 @@ def _mix_fours(values: tl.tensor, APART: tl.constexpr) -> tl.tensor:
     return tl.reshape(sums + (tl.sum(differences, axis=2, keep_dims=True) - differences), values.shape)
 
 
+import os
+
+_DOT = tl.constexpr(int(os.environ.get("DOT", 0)))
+_WARPS = int(os.environ.get("PER_WARP", 1024))
+
+
+@triton.jit
+def _mix_256(values: tl.tensor) -> tl.tensor:
+    groups: tl.constexpr = values.shape[0] // 256
+    i, j = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    signs = tl.where((((i ^ j) & 3) == 3) != ((i ^ j) >> 2 == 3), -1.0, 1.0).to(tl.bfloat16)
+    signs = tl.broadcast_to(signs[None], (groups, 16, 16))
+    x = tl.reshape(values.to(tl.bfloat16), (groups, 16, 16))
+    return tl.reshape(tl.dot(tl.dot(signs, x).to(tl.bfloat16), signs), values.shape)
+
+
+@triton.jit
+def _mix_2d(values: tl.tensor) -> tl.tensor:
+    groups: tl.constexpr = values.shape[0] // 256
+    i, j = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    signs = tl.where((((i ^ j) & 3) == 3) != ((i ^ j) >> 2 == 3), -1.0, 1.0).to(tl.bfloat16)
+    x = tl.reshape(tl.permute(tl.reshape(values.to(tl.bfloat16), (groups, 16, 16)), (0, 2, 1)), (groups * 16, 16))
+    x = tl.dot(x, signs).to(tl.bfloat16)
+    x = tl.reshape(tl.permute(tl.reshape(x, (groups, 16, 16)), (0, 2, 1)), (groups * 16, 16))
+    return tl.reshape(tl.dot(x, signs), values.shape)
+
+
 @triton.jit
 def store_row(
     values: tl.tensor, out: tl.tensor, scale_out: tl.tensor, row: tl.tensor, mask: tl.tensor, WIDTH: tl.constexpr
@@ -36,13 +63,17 @@ def store_row(
     if out.dtype.element_ty == tl.int8:
         # The rotation of `rotation_group(WIDTH)` columns, in up to four steps. Each step doubles the row's length.
         shrink = 1.0 / _INT8_MAX
-        for step in tl.static_range(4):
-            if WIDTH % (4 << 2 * step) == 0:
-                values = _mix_fours(values, 1 << 2 * step)
-                shrink *= 0.5
-        peak = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK)
-        # An integer cannot be a NaN, so the scale carries one on. A rotation has spread it over its whole group.
-        tl.store(scale_out + row, peak * shrink + 0.0 * tl.sum(tl.where(mask, values, 0.0)))
+        if _DOT > 0 and WIDTH % 256 == 0:
+            values = _mix_256(values) if _DOT == 1 else _mix_2d(values)
+            shrink /= 16
+        else:
+            for step in tl.static_range(4):
+                if WIDTH % (4 << 2 * step) == 0:
+                    values = _mix_fours(values, 1 << 2 * step)
+                    shrink *= 0.5
+        # An integer cannot be a NaN, so the scale must carry one on. Compared by its bits, a NaN is the largest value.
+        peak = tl.max(tl.abs(values).to(tl.int32, bitcast=True)).to(tl.float32, bitcast=True) + _MIN_PEAK
+        tl.store(scale_out + row, peak * shrink)
         values = tl.fma(values, 1.0 / peak * _INT8_MAX, _ROUNDER).to(tl.int32, bitcast=True)
     elif scale_out is not None:
         scale = tl.maximum(tl.max(tl.where(mask, tl.abs(values), 0.0)), _MIN_PEAK) / _FP8_MAX

@@ -46,6 +46,14 @@ class Residual(NamedTuple):
     gate: Tensor  # (slots, width)
 
 
+class Hidden(NamedTuple):
+    """The hidden state, for a product that adds its result to it as a Residual would be: times each row's gate."""
+
+    x: Tensor  # (rows, width)
+    gate: Tensor  # (slots, width)
+    slots: Tensor  # int32 (rows,)
+
+
 class Modulation(NamedTuple):
     shift: Tensor  # (slots, width)
     scale: Tensor  # (slots, width)

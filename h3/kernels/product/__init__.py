@@ -18,13 +18,15 @@ class Product:
     """`multiply(x, weight, dtype)` gives (rows, outputs) as `dtype`.
 
     If `fused`, it takes two more arguments, and does their work before it rounds its sums: `lora`, a LoraTerm to add,
-    and `gated`, to give SwiGLU of the outputs, which is half as wide.
+    and `gated`, to give SwiGLU of the outputs, which is half as wide. If it `adds`, it also takes `into`, a Hidden,
+    and then gives that hidden state.
     """
 
     name: str
     takes: torch.dtype
     multiply: Callable[..., Tensor]
     fused: bool = False
+    adds: bool = False
 
 
 def choose_product(arithmetic: Arithmetic, kernels: BlockKernels) -> Product | None:
@@ -41,6 +43,10 @@ def choose_product(arithmetic: Arithmetic, kernels: BlockKernels) -> Product | N
 
     if arithmetic == "fp8-tensor":
         return Product("torch", takes, partial(torch_products.per_tensor_fp8, apply_scales=rescale.apply_scales))
+    if kernels.hopper:
+        from h3.kernels.product import hopper_product
+
+        return Product("hopper", takes, hopper_product.multiply, fused=True, adds=True)
     if arithmetic == "int8":
         return Product("triton", takes, tiled_product.multiply, fused=True)
     return Product("torch", takes, torch_products.row_wise_fp8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from h3.checkpoint.loras.adapters import LowRank
 from h3.kernels.block import Rows
 from h3.kernels.product import Product
 from h3.kernels.product.lora_term import LoraTerm
-from h3.models.dit.linear import Choose, Layer, Linear, QuantisedLinear
+from h3.models.dit.linear import Choose, Layer, Linear
 
 _OUTPUTS_AT_ONCE = 8192
 
@@ -37,11 +38,11 @@ class Adapted:
     def gated(self) -> bool:
         return self.base.gated
 
-    def __call__(self, x: Rows) -> Tensor:
-        low, base = self.down(x), self.base.ready()
-        if isinstance(base, QuantisedLinear) and base.product.fused:
-            return base(x, LoraTerm(low, self.up, self.windows))
-        out, parts = base(x), len(self.windows)
+    def __call__(self, x: Rows, **fused: Any) -> Tensor:
+        low = self.down(x)
+        if self.product and self.product.fused:
+            return self.base(x, lora=LoraTerm(low, self.up, self.windows), **fused)
+        out, parts = self.base(x), len(self.windows)
         for columns, up, window in zip(out.chunk(parts, dim=1), self.up.chunk(parts), self.windows, strict=True):
             self.add_product(columns, low[:, window], up[:, window])
         return out

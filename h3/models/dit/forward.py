@@ -9,6 +9,7 @@ from torch import Tensor
 
 from h3.checkpoint.model_configs import DitConfig
 from h3.kernels.block import BlockKernels, Modulation, Residual, Rope, Rows
+from h3.kernels.block.operands import Hidden
 from h3.models.dit.block_store import Blocks
 from h3.models.dit.linear import Layer
 from h3.models.dit.load import Block, End
@@ -79,7 +80,7 @@ class Run:
         return self._velocity(self.video, x, pending, final), self._velocity(self.audio, x, pending, final)
 
     def _blocks(self, x: Tensor, layers: range, table: Tensor, step: int) -> Residual | None:
-        """Update `x` in place. The last MLP's output is returned, for the next norm's kernel to add."""
+        """Update `x` in place. The last MLP's output may be returned, for the next norm's kernel to add."""
         pending, eps = None, self.config.norm_eps
         with closing(self.blocks.over(layers)) as blocks:
             for layer, block in zip(layers, blocks, strict=True):
@@ -88,9 +89,9 @@ class Run:
                     x, pending, block.norm1, Modulation(shift1, scale1), self.slots, eps, block.qkv.takes
                 )
                 del pending  # free it before attention, where memory peaks
-                pending = Residual(self._attention(block, h, step, layer), gate1)
+                pending = _add(block.out, self._attention(block, h, step, layer), Hidden(x, gate1, self.slots))
                 del h
-                pending = Residual(self._mlp(block, x, pending, Modulation(shift2, scale2)), gate2)
+                pending = self._mlp(block, Hidden(x, gate2, self.slots), pending, Modulation(shift2, scale2))
         return pending
 
     def _cached_blocks(self, cache: StepCache, x: Tensor, layers: range, table: Tensor, step: int) -> None:
@@ -106,7 +107,8 @@ class Run:
         else:
             x += rest
 
-    def _attention(self, block: Block, h: Rows, step: int, layer: int) -> Tensor:
+    def _attention(self, block: Block, h: Rows, step: int, layer: int) -> Rows:
+        """The input of `block.out`."""
         heads, dim, eps = self.config.num_attention_heads, self.config.attention_head_dim, self.config.qk_norm_eps
 
         def attend(project: Layer, dtype: torch.dtype) -> Rows:
@@ -114,7 +116,7 @@ class Run:
             return self.attend(projected, dtype, step=step, layer=layer)
 
         if self.chunks == 1:
-            return block.out(attend(block.qkv, block.out.takes))
+            return attend(block.qkv, block.out.takes)
         mixed, whole = self.fixed.new_empty(len(self.slots), heads * dim), block.qkv.ready()
         for group in _pieces(heads, self.chunks):
             some = attend(whole.outputs(partial(_of_heads, group=group, heads=heads)), mixed.dtype)
@@ -122,23 +124,26 @@ class Run:
             mixed[:, group.start * dim : group.stop * dim] = some
             del some
         del whole
-        return block.out(self.kernels.quantise(mixed, block.out.takes))
+        return self.kernels.quantise(mixed, block.out.takes)
 
-    def _mlp(self, block: Block, x: Tensor, pending: Residual, by: Modulation) -> Tensor:
-        """Add attention's output, `pending`, to `x` in place, and return the MLP's output."""
+    def _mlp(self, block: Block, hidden: Hidden, pending: Residual | None, by: Modulation) -> Residual | None:
+        """`pending` is attention's output, unless that is in the hidden state already."""
 
-        def through(up: Layer, down: Layer, rows: slice) -> Tensor:
-            residual, slots, eps = Residual(pending.update[rows], pending.gate), self.slots[rows], self.config.norm_eps
-            wide: Rows = up(self.kernels.add_norm(x[rows], residual, block.norm2, by, slots, eps, up.takes))
+        def through(up: Layer, down: Layer, rows: slice) -> Residual | None:
+            x, slots, eps = hidden.x[rows], hidden.slots[rows], self.config.norm_eps
+            residual = Residual(pending.update[rows], pending.gate) if pending else None
+            wide: Rows = up(self.kernels.add_norm(x, residual, block.norm2, by, slots, eps, up.takes))
             wide = (self.kernels.quantise if up.gated else self.kernels.swiglu)(wide, down.takes)
-            return down(wide)
+            return _add(down, wide, Hidden(x, hidden.gate, slots))
 
         if self.chunks == 1:
             return through(block.up, block.down, slice(None))
         layers = block.up.ready(), block.down.ready()
-        for rows in _pieces(len(x), self.chunks):
-            pending.update[rows] = through(*layers, rows)  # these rows are in `x` by now, so their memory is reused
-        return pending.update
+        for rows in _pieces(len(hidden.x), self.chunks):
+            if (piece := through(*layers, rows)) and pending:
+                pending.update[rows] = piece.update  # these rows are in `x` by now, so their memory is reused
+            del piece
+        return Residual(pending.update, hidden.gate) if pending else None
 
     def _velocity(self, stream: Stream, x: Tensor, pending: Residual | None, final: Modulation) -> Tensor:
         rows, eps = stream.local, self.config.final_norm_eps
@@ -146,6 +151,14 @@ class Run:
         h = self.kernels.add_norm(x[rows], residual, self.final_gain, final, self.slots[rows], eps, torch.float32)
         assert isinstance(h, Tensor)
         return self.world.gather(stream.head(h), stream.counts)
+
+
+def _add(layer: Layer, rows: Rows, hidden: Hidden) -> Residual | None:
+    """Add the layer's output to the hidden state if its product can, or else return it for the next norm to add."""
+    if layer.product and layer.product.adds:
+        layer(rows, into=hidden)
+        return None
+    return Residual(layer(rows), hidden.gate)
 
 
 def _pieces(length: int, count: int) -> list[slice]:

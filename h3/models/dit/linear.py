@@ -12,7 +12,6 @@ from h3.checkpoint.tensors import unpacked
 from h3.kernels.block import Rows, ScaledRows
 from h3.kernels.block.operands import rotation_group
 from h3.kernels.product import Product
-from h3.kernels.product.lora_term import LoraTerm
 
 Choose = Callable[[Tensor], Tensor]  # from a tensor with a row for each output, some of those rows
 
@@ -29,7 +28,8 @@ class Layer(Protocol):
     def gated(self) -> bool:
         """Whether it gives SwiGLU of its outputs, in place of them."""
 
-    def __call__(self, x: Rows) -> Tensor: ...
+    def __call__(self, x: Rows, **fused: Any) -> Tensor:
+        """`fused` are further arguments of `product.multiply`, for a product that takes them."""
 
     def ready(self) -> "Layer":
         """With its weights unpacked, for several calls in a row."""
@@ -49,8 +49,8 @@ class Linear:
     def takes(self) -> torch.dtype:
         return self.weight.dtype
 
-    def __call__(self, x: Rows) -> Tensor:
-        assert isinstance(x, Tensor)
+    def __call__(self, x: Rows, **fused: Any) -> Tensor:
+        assert isinstance(x, Tensor) and not fused
         return torch.nn.functional.linear(x, self.weight, self.bias)
 
     def ready(self) -> "Linear":
@@ -73,10 +73,9 @@ class QuantisedLinear:
     def takes(self) -> torch.dtype:
         return self.product.takes
 
-    def __call__(self, x: Rows, lora: LoraTerm | None = None) -> Tensor:
-        """Only a fused product takes `lora`."""
+    def __call__(self, x: Rows, **fused: Any) -> Tensor:
         assert isinstance(x, ScaledRows)
-        return self.product.multiply(x, self.weight, self.gives, *((lora, self.gated) if self.product.fused else ()))
+        return self.product.multiply(x, self.weight, self.gives, **fused, **{"gated": True} if self.gated else {})
 
     def ready(self) -> "QuantisedLinear":
         return self
@@ -103,8 +102,8 @@ class StoredLinear:
     def takes(self) -> torch.dtype:
         return self.product.takes if self.product else self.dtype
 
-    def __call__(self, x: Rows) -> Tensor:
-        return self.ready()(x)
+    def __call__(self, x: Rows, **fused: Any) -> Tensor:
+        return self.ready()(x, **fused)
 
     def ready(self) -> Linear | QuantisedLinear:
         if not self.product:

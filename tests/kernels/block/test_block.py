@@ -1,5 +1,7 @@
 """Each Triton kernel against its torch version: interpreted on a CPU, compiled on a GPU."""
 
+from functools import reduce
+
 import pytest
 import torch
 
@@ -21,7 +23,7 @@ def draw(device):
     return lambda *shape, dtype=torch.float32: torch.randn(shape, generator=generator, device=device, dtype=dtype)
 
 
-@pytest.fixture(params=["float32", "float16", "bfloat16", "float8_e4m3fn"])
+@pytest.fixture(params=["float32", "float16", "bfloat16", "float8_e4m3fn", "int8"])
 def gives(request, device):
     if device.type == "cpu" and request.param in ("bfloat16", "float8_e4m3fn"):
         pytest.skip("Triton's interpreter does not round to this type as a GPU does")
@@ -29,16 +31,19 @@ def gives(request, device):
 
 
 def takes(gives):
-    return torch.bfloat16 if gives == FP8 else gives
+    if gives == torch.int8 and not torch.cuda.is_available():
+        return torch.float32
+    return torch.bfloat16 if gives.itemsize == 1 else gives
 
 
 def assert_same_rows(ours, in_torch):
     """Rounding may tip a value into the next code, so each is allowed one step of its type."""
     if isinstance(in_torch, ScaledRows):
         torch.testing.assert_close(ours.scales, in_torch.scales, rtol=1e-2, atol=0)
+        rtol, atol = (0.14, 1.0) if in_torch.values.dtype == FP8 else (0.01, 1.01)
         ours, in_torch = (x.values.float() * x.scales / in_torch.scales for x in (ours, in_torch))
         assert (ours - in_torch).norm() < 0.01 * in_torch.norm()
-        torch.testing.assert_close(ours, in_torch, rtol=0.14, atol=1.0)
+        torch.testing.assert_close(ours, in_torch, rtol=rtol, atol=atol)
     else:
         step = max(torch.finfo(in_torch.dtype).eps, 1e-5)
         torch.testing.assert_close(ours, in_torch, rtol=step, atol=4 * step)
@@ -145,11 +150,25 @@ def test_take_gives_the_bytes_of_indexing_and_then_quantising(kernels, draw, dev
     source = draw(rows * heads, dim, dtype=takes(gives))
     places = draw(rows * heads).argsort().int().view(rows, heads)
     taken, expected = kernels.take(source, places, gives), source[places].flatten(1)
-    if gives == FP8:
-        expected = kernels.quantise(expected)
+    if gives.itemsize == 1:
+        expected = kernels.quantise(expected, gives)
         assert torch.equal(taken.scales, expected.scales)
         taken, expected = taken.values.float(), expected.values.float()
     assert torch.equal(taken, expected)
+
+
+@pytest.mark.parametrize("choice", ["torch", "triton"])
+@pytest.mark.parametrize("width", [18, 96, 320, 768])
+def test_int8_rows_are_rotated_as_convrot_files_are(draw, device, choice, width):
+    x = draw(6, width, dtype=takes(torch.int8))
+    x[0, 7], x[1], x[2, 5] = 3e6, 0, torch.nan
+    four = torch.tensor([[1, 1, 1, -1], [1, 1, -1, 1], [1, -1, 1, 1], [-1, 1, 1, 1]], device=device) / 2
+    rotation = reduce(torch.kron, [four] * {18: 0, 96: 2, 320: 3, 768: 4}[width], four.new_ones(1, 1))
+    values, scales = choose_kernels(choice, device).quantise(x, torch.int8)
+    restored, finite = ((values * scales).view(-1, len(rotation)) @ rotation).view(x.shape), [0, 1, 3, 4, 5]
+    assert ((restored - x).norm(dim=1) <= 0.01 * x.float().norm(dim=1))[finite].all()
+    assert values.abs().amax(1)[[0, 3, 4, 5]].tolist() == [127] * 4
+    assert scales[2].isnan()
 
 
 def test_triton_by_name_needs_a_gpu(monkeypatch):
