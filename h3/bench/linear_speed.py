@@ -23,18 +23,19 @@ from h3.kernels.product import choose_product
 from h3.models.dit import names
 from h3.models.dit.linear import StoredLinear
 
+_STEPS, _STEP = 4, 2  # a sparse one, under `fast`
 _BLOCKS = 12  # in a row, for long enough that the card slows as it does in a forward
 # For each comparison, the settings that its forwards share, and then their linear layers.
 _FORWARDS: dict[str, tuple[dict[str, Any], tuple[Arithmetic, ...]]] = {
     "exact": ({"preset": "exact"}, ("int8", "fp8")),
     "exact, portable": ({"preset": "exact", "kernels": "triton", "attention": {"backend": "cudnn"}}, ("int8",)),
-    "fast, portable": ({"preset": "fast", "kernels": "triton", "attention": {"backend": "triton"}}, ("int8", "fp8")),
+    "fast, portable": ({"preset": "fast", "kernels": "triton", "attention": {"backend": "triton"}}, ("int8",)),
 }
 
 
 def run() -> dict[str, Any]:
     config, device = DitConfig(), torch.device("cuda", torch.cuda.current_device())
-    work = Workload.of(standard_layout(), config, device)
+    work = Workload.of(standard_layout(), config, device, _STEPS)
     with tempfile.TemporaryDirectory() as folder:
         tensors = ConvRotTensors(config, dit_tensors(config), Path(folder) / "convrot.safetensors")
         return {
@@ -79,10 +80,10 @@ def products(config: DitConfig, rows: int, device: torch.device) -> dict[str, An
 def forwards(config: DitConfig, tensors: Tensors, work: Workload, comparison: str) -> dict[str, Any]:
     """Against `plain` linear layers, which unpack the file's weights and multiply in bfloat16."""
     shared, kinds = _FORWARDS[comparison]
-    plain = time_ours(config, tensors, work, load_settings(**shared, linear="plain"), repeats=1)
+    plain = time_ours(config, tensors, work, load_settings(**shared, linear="plain"), repeats=1, step=_STEP)
     figures: dict[str, Any] = {"attention": plain.figures["attention"], "plain": {"seconds": plain.figures["seconds"]}}
     for kind in kinds if torch.cuda.get_device_capability() >= (8, 9) else kinds[:1]:
-        timed = time_ours(config, tensors, work, load_settings(**shared, linear=kind), repeats=1)
+        timed = time_ours(config, tensors, work, load_settings(**shared, linear=kind), repeats=1, step=_STEP)
         figures[kind] = {
             "seconds": timed.figures["seconds"],
             "speed-up": plain.figures["seconds"] / timed.figures["seconds"],

@@ -5,6 +5,7 @@ import logging
 import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
@@ -26,12 +27,13 @@ log = logging.getLogger(__name__)
 
 Rates = dict[str, float]  # TFLOP/s by arithmetic, and 0 for one that does not run
 
-_REVISION = 1  # raise it when a product's speed changes
+_REVISION = 2  # raise it when a product's speed changes
 _MOST_KEPT = 16  # cards and library versions
 _ROWS, _WIDTH, _OUTPUTS = 4096, 5376, 7168  # a tenth of Std's rows through one of Q, K and V: 250 MiB while it runs
 _REPEATS = 20
-# INT8 is the more accurate, and a file's own values need no second rounding. Another must be this much faster.
-_LEAD_OVER_INT8, _LEAD_OVER_FILE = 1.05, 1.25
+# Another must be this much faster. INT8 is the more accurate, and draws less power: an H200 runs it a tenth faster than
+# FP8 in a whole forward, which a short timing does not show. A file's own values need no second rounding.
+_LEAD_OVER_INT8, _LEAD_OVER_FILE = 1.15, 1.25
 
 
 class LinearTimer:
@@ -74,7 +76,14 @@ class LinearTimer:
 
     def _key(self) -> str:
         libraries = [f"{name} {import_module(name).__version__}" for name in sorted({"torch", self._kernels.name})]
-        return ", ".join([torch.cuda.get_device_name(self._device), platform.system(), *libraries, f"r{_REVISION}"])
+        return ", ".join(
+            [
+                torch.cuda.get_device_name(self._device),
+                platform.system(),
+                *libraries,
+                f"r{_REVISION}{'h' * self._kernels.hopper}",
+            ]
+        )
 
     def _rate(self, arithmetic: Arithmetic) -> float:
         try:
@@ -89,8 +98,8 @@ class LinearTimer:
         """The least of several, which leaves out compiling, the card's waking up and other programs' work."""
         product, generator = choose_product(arithmetic, self._kernels), torch.Generator(self._device).manual_seed(0)
         assert product
-        draw = {"generator": generator, "device": self._device, "dtype": torch.bfloat16}
-        x, weight = (self._kernels.quantise(torch.randn(n, _WIDTH, **draw), product.takes) for n in (_ROWS, _OUTPUTS))
+        draw = partial(torch.randn, generator=generator, device=self._device, dtype=torch.bfloat16)
+        x, weight = (self._kernels.quantise(draw(n, _WIDTH), product.takes) for n in (_ROWS, _OUTPUTS))
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(_REPEATS)]
         for mark in marks:
             for _ in range(3):
@@ -124,5 +133,5 @@ def _read() -> dict[str, Rates]:
 def _write(kept: dict[str, Rates]) -> None:
     with suppress(OSError, InputError):  # a read-only home must not stop a job
         _path().parent.mkdir(parents=True, exist_ok=True)
-        with replacing(_path()) as partial:
-            partial.write_text(json.dumps(dict(list(kept.items())[-_MOST_KEPT:]), indent=2))
+        with replacing(_path()) as draft:
+            draft.write_text(json.dumps(dict(list(kept.items())[-_MOST_KEPT:]), indent=2))

@@ -76,7 +76,7 @@ class Stages:
             job.inputs.frames,
             [(item.role, item.frame) for item in job.inputs.media],
         )
-        seed, linear, first = self.world.share((job.seed, job.settings.linear_layers, outline))
+        seed, linear, first = self.world.share((job.seed, self.models.linear_for(job), outline))
         if outline != first:
             raise InputError(f"Rank {self.world.rank} was given another request, or other settings, than rank 0.")
         return replace(job, seed=seed).with_linear(linear)

@@ -69,10 +69,10 @@ def test_small_cards_stream_and_long_clips_are_chunked():
     assert planned(12, host=256).placement.mapped == 0
 
 
-def test_fast_runs_without_fp8_where_the_card_has_none():
-    ampere, ada = (planned(24, preset="fast", capability=capability) for capability in ((8, 6), (8, 9)))
-    assert (ampere.recipe.settings.fp8, ada.recipe.settings.fp8) == (False, "auto")
-    assert ampere.placement.split.resident < ada.placement.split.resident
+def test_fast_has_8_bit_linear_layers_from_ampere_on():
+    turing, ampere, ada = (planned(24, preset="fast", capability=card) for card in ((7, 5), (8, 6), (8, 9)))
+    assert [job.settings.linear_layers for job in (turing, ampere, ada)] == ["plain", "auto", "auto"]
+    assert turing.placement.split.resident < ampere.placement.split.resident == ada.placement.split.resident
 
 
 @given(
@@ -180,7 +180,7 @@ def test_a_lora_on_two_ranks(checkpoint, tmp_path):
 
 
 def test_a_job_on_ampere_drops_fp8_unless_it_was_asked_for_by_name():
-    job = planned(24, preset="fast", capability=(8, 6))
+    job = planned(24, preset="fast", capability=(8, 6), settings={"fp8": "auto"})
     assert job.settings.fp8 is False
     assert job.warnings == ("A card has no FP8 arithmetic. The linear layers run without it.",)
     with pytest.raises(h3.InputError, match="Set fp8 = false"):

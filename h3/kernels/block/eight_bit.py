@@ -11,12 +11,14 @@ _FP8_MAX = tl.constexpr(FP8_MAX)
 _INT8_MAX = tl.constexpr(INT8_MAX)
 _MIN_PEAK = tl.constexpr(MIN_PEAK)
 _ROUNDER = tl.constexpr(1.5 * 2**23)  # added to a small float32, it leaves the nearest integer in the low bits
+# Triton's interpreter has no bfloat16 product.
+_MIXED_AS = tl.constexpr(tl.float32 if triton.knobs.runtime.interpret else tl.bfloat16)
 
 
-def row_launch(width: int) -> dict[str, int]:
-    """Launch options for a program that holds a whole row in registers."""
+def row_launch(width: int, dtype: torch.dtype | None = None) -> dict[str, int]:
+    """Launch options for a program that holds a whole row in registers, and writes it as `dtype`."""
     block = triton.next_power_of_2(width)
-    return {"BLOCK": block, "num_warps": min(max(block // _WARPS, 2), 32)}
+    return {"BLOCK": block, "num_warps": min(max(block // (2048 if dtype == torch.int8 else 1024), 4), 16)}
 
 
 @triton.jit
@@ -28,31 +30,18 @@ def _mix_fours(values: tl.tensor, APART: tl.constexpr) -> tl.tensor:
     return tl.reshape(sums + (tl.sum(differences, axis=2, keep_dims=True) - differences), values.shape)
 
 
-import os
-
-_DOT = tl.constexpr(int(os.environ.get("DOT", 0)))
-_WARPS = int(os.environ.get("PER_WARP", 1024))
-
-
 @triton.jit
 def _mix_256(values: tl.tensor) -> tl.tensor:
+    """Four steps of `_mix_fours` on the tensor cores, which is faster: each group of 256 is a 16 x 16 matrix, whose
+    columns and then rows are mixed. Rounding to bfloat16 on the way adds 3% to INT8's own error."""
     groups: tl.constexpr = values.shape[0] // 256
-    i, j = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
-    signs = tl.where((((i ^ j) & 3) == 3) != ((i ^ j) >> 2 == 3), -1.0, 1.0).to(tl.bfloat16)
-    signs = tl.broadcast_to(signs[None], (groups, 16, 16))
-    x = tl.reshape(values.to(tl.bfloat16), (groups, 16, 16))
-    return tl.reshape(tl.dot(tl.dot(signs, x).to(tl.bfloat16), signs), values.shape)
-
-
-@triton.jit
-def _mix_2d(values: tl.tensor) -> tl.tensor:
-    groups: tl.constexpr = values.shape[0] // 256
-    i, j = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
-    signs = tl.where((((i ^ j) & 3) == 3) != ((i ^ j) >> 2 == 3), -1.0, 1.0).to(tl.bfloat16)
-    x = tl.reshape(tl.permute(tl.reshape(values.to(tl.bfloat16), (groups, 16, 16)), (0, 2, 1)), (groups * 16, 16))
-    x = tl.dot(x, signs).to(tl.bfloat16)
-    x = tl.reshape(tl.permute(tl.reshape(x, (groups, 16, 16)), (0, 2, 1)), (groups * 16, 16))
-    return tl.reshape(tl.dot(x, signs), values.shape)
+    apart = tl.arange(0, 16)[:, None] ^ tl.arange(0, 16)[None, :]
+    signs = tl.where(((apart & 3) == 3) != (apart >> 2 == 3), -1.0, 1.0).to(_MIXED_AS)
+    x = values
+    for _ in tl.static_range(2):
+        turned = tl.permute(tl.reshape(x.to(_MIXED_AS), (groups, 16, 16)), (0, 2, 1))
+        x = tl.dot(tl.reshape(turned, (groups * 16, 16)), signs)
+    return tl.reshape(x, values.shape)
 
 
 @triton.jit
@@ -63,11 +52,11 @@ def store_row(
     if out.dtype.element_ty == tl.int8:
         # The rotation of `rotation_group(WIDTH)` columns, in up to four steps. Each step doubles the row's length.
         shrink = 1.0 / _INT8_MAX
-        if _DOT > 0 and WIDTH % 256 == 0:
-            values = _mix_256(values) if _DOT == 1 else _mix_2d(values)
+        if WIDTH % 256 == 0:
+            values = _mix_256(values)
             shrink /= 16
         else:
-            for step in tl.static_range(4):
+            for step in tl.static_range(3):
                 if WIDTH % (4 << 2 * step) == 0:
                     values = _mix_fours(values, 1 << 2 * step)
                     shrink *= 0.5
@@ -96,5 +85,5 @@ def quantise(x: Tensor, dtype: torch.dtype = FP8) -> Rows:
         return x.to(dtype)
     rows, width = x.shape
     result, *out = empty_rows(rows, width, dtype, x.device)
-    _quantise[(rows,)](x.contiguous(), *out, width, **row_launch(width))
+    _quantise[(rows,)](x.contiguous(), *out, width, **row_launch(width, dtype))
     return result

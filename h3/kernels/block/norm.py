@@ -60,6 +60,6 @@ def add_norm(
     result, *out = empty_rows(rows, width, dtype, x.device)
     absent = (None, None)
     _add_norm[(rows,)](
-        x, *(residual or absent), gain, *(modulation or absent), slots, *out, eps, width, **row_launch(width)
+        x, *(residual or absent), gain, *(modulation or absent), slots, *out, eps, width, **row_launch(width, dtype)
     )
     return result

@@ -23,6 +23,6 @@ def _swiglu(x: tl.tensor, out: tl.tensor, scale_out: tl.tensor, WIDTH: tl.conste
 def swiglu(x: Tensor, dtype: torch.dtype) -> Rows:
     rows, width = x.shape[0], x.shape[1] // 2
     result, *out = empty_rows(rows, width, dtype, x.device)
-    launch = row_launch(width if dtype.itemsize == 1 else min(width, 2048))  # a scale needs its whole row at once
+    launch = row_launch(width if dtype.itemsize == 1 else min(width, 2048), dtype)  # a scale needs the whole row
     _swiglu[(rows * triton.cdiv(width, launch["BLOCK"]),)](x.contiguous(), *out, width, **launch)
     return result

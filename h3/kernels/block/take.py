@@ -30,5 +30,5 @@ def _take(
 def take(source: Tensor, places: Tensor, dtype: torch.dtype) -> Rows:
     (rows, heads), dim = places.shape, source.shape[1]
     result, out, scales = empty_rows(rows, heads * dim, dtype, source.device)
-    _take[(rows,)](source, places, out, scales, heads, dim, **row_launch(heads * dim))
+    _take[(rows,)](source, places, out, scales, heads, dim, **row_launch(heads * dim, dtype))
     return result

@@ -40,6 +40,6 @@ def apply_scales(out: Tensor, row_scales: Tensor, column_scales: Tensor) -> None
 def int8(x: ScaledRows, weight: ScaledRows, dtype: torch.dtype) -> Tensor:
     out = x.values.new_empty(len(x.values), len(weight.values), dtype=dtype)
     for target, values, scales in zip(*(part.split(_ROWS_AT_ONCE) for part in (out, *x)), strict=True):
-        sums = torch._int_mm(pad(values, (0, 0, 0, -len(values) % _FEWEST_ROWS)), weight.values.T)
+        sums = torch._int_mm(pad(values, (0, 0, 0, _FEWEST_ROWS - len(values) % _FEWEST_ROWS)), weight.values.T)
         target.copy_((sums[: len(values)] * scales).mul_(weight.scales.T))
     return out

@@ -108,3 +108,11 @@ def test_a_product_adds_itself_to_the_hidden_state(device, arithmetic, outputs):
     expected[1:-1] += gate[slots] * case.exact()
     case(None, False, Hidden(x[1:-1], gate, slots))
     case.check(x, expected)
+
+
+@gpu
+@pytest.mark.parametrize("kernels", ["triton", "auto"])
+def test_the_video_decoder_gets_float16(device, kernels):
+    case = Case(device, "int8", kernels, 700, 2048, 512)
+    case.dtype = torch.float16
+    case.check(case(), case.exact())
