@@ -64,6 +64,18 @@ def their_decoder(config: dict[str, Any], tensors: Tensors, dtype: torch.dtype) 
     return decode
 
 
+def their_encoder(config: dict[str, Any], tensors: Tensors) -> Callable[[Tensor], Tensor]:
+    """uint8 (frames, H, W, 3) to the latents' means and log variances."""
+    model = _filled(lambda: AutoencoderKLMiniMaxH3.from_config(config), tensors, torch.float32, "cuda")
+    mean, std = (torch.tensor(values, device="cuda") for values in (_MEAN, _STD))
+
+    def encode(frames: Tensor) -> Tensor:
+        pixels = frames.cuda().float().div_(255).sub_(mean).div_(std).permute(3, 0, 1, 2)
+        return model.encode(pixels[None]).latent_dist.parameters[0]
+
+    return encode
+
+
 def _filled(build: Callable[[], Any], tensors: Tensors, dtype: torch.dtype, device: str) -> Any:
     model = hollow(build)
     cast = cache(lambda tensor, wanted: tensor.to(device, wanted))  # repeated layers stay shared
