@@ -18,7 +18,7 @@ from h3.request import MAX_SECONDS, Guide, MediaFile, Request
 Resolve = Callable[[str], Path]  # a condition's `uri` to a local file, or an InputError
 
 _PERCENT = {"maximum": 100, "high": 90, "medium": 55, "low": 35, "default": None}
-_EXACT = {"fp8": False, "cache": False, "attention": {"bits": 16, "sparse": False}}
+_EXACT = {"fp8": False, "decoder_bits": 16, "cache": False, "attention": {"bits": 16, "sparse": False}}
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 from torch import Tensor
@@ -51,14 +52,20 @@ def decode_clip(
     short = record.frames <= models.configs.geometry.frames(MAX_SECONDS) and written != ".wav"
     frames = np.empty((record.frames if short else 0, record.height, record.width, 3), np.uint8)
     with monitor.stage("decode", record.frames) as advance:
+        done, wanted = 0, short or written not in (None, ".wav")
+        runs = picture(lambda v: models.video_vae.decode(v, models.tensors["vae"], world)) if wanted else iter(())
+        # The sound is thousands of small kernels. Where both decoders fit, they are launched while the GPU works on
+        # the picture, which always has one run queued beyond the one that it hands over.
+        ahead = int(models.device.type == "cuda" and models.audio_vae.stays)
+        early = list(islice(runs, ahead))
         audio, rate, fault = decode_sound(models, latents)
+        early += islice(runs, ahead)
         if fault:
             log.warning(warning := f"The sound failed, and the picture is kept: {fault}")
             record = replace(record, warnings=[*record.warnings, warning])
         writer = output.target and open_writer(output.target, record, audio, rate, lossless=output.lossless)
         with writer or nullcontext():
-            done, wanted = 0, short or written not in (None, ".wav")
-            for run in picture(lambda v: models.video_vae.decode(v, models.tensors["vae"], world)) if wanted else ():
+            for run in chain(early, runs):
                 if short:
                     frames[done : done + len(run)] = run
                 done += len(run)

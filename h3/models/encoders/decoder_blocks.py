@@ -42,12 +42,7 @@ class DecoderBlocks:
         bits: int,
     ) -> None:
         self._config, self._kernels, self._dtype = config, kernels, dtype
-        half = kernels.name == "triton" and dtype == torch.float16
-        hopper = half and device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
-        self._own_attention = hopper and config.decoder_attention_head_dim == 64
-        released = config.width % 256 == 0 and config.decoder_rope_dim_ratio == 0.75
-        self._can_fuse = self._own_attention and released and find_spec("cuda.bindings") is not None
-        self._fused = False  # until the kernel has run on a GPU
+        self._fused = kernels.name == "triton" and dtype == torch.float16 and _suits_hopper(config, device)
         self._int8 = choose_product("int8" if bits == 8 else "plain", kernels)
         self._takes = torch.int8 if self._int8 else dtype
 
@@ -84,7 +79,8 @@ class DecoderBlocks:
             qkv = qkv.view(len(x), 3, config.decoder_num_attention_heads, -1)
             qk = torch.empty_like(qkv[:, :2])
             kernels.norm_rope(qkv, None, rope, config.decoder_norm_eps, qk)
-            mixed = self._attend(*qk.unbind(1), qkv[:, 2], rows=len(rope.cos))
+            by_tile = (part.unflatten(0, (-1, len(rope.cos))) for part in (*qk.unbind(1), qkv[:, 2]))
+            mixed = batched_attention(*by_tile).reshape(x.shape)
             pending = Residual(self._product(self._operand(mixed), block.out), block.gate1)
             wide = kernels.swiglu(self._product(self._norm(x, pending, block.norm2), block.up), self._takes)
             pending = Residual(self._product(wide, block.down), block.gate2)
@@ -94,22 +90,15 @@ class DecoderBlocks:
     def _run_fused(self, x: Tensor, rope: Rope) -> None:
         """The same, with each product's kernel also doing what follows it."""
         from h3.kernels.vae.hopper_products import add_gated_product, qkv_product, swiglu_product
+        from h3.kernels.vae.hopper_tile_attention import attend_in_tiles
 
         config = self._config
         for block in self._blocks:
             qkv = qkv_product(self._norm(x, None, block.norm1), *self._open(block.qkv), rope, config.decoder_norm_eps)
-            heads = qkv.view(len(x), 3, config.decoder_num_attention_heads, -1).unbind(1)
-            mixed = self._attend(*heads, rows=len(rope.cos))
+            mixed = attend_in_tiles(qkv, len(rope.cos))
             add_gated_product(x, self._operand(mixed), *self._open(block.out), block.gate1)
             wide = swiglu_product(self._norm(x, None, block.norm2), *self._open(block.up))
             add_gated_product(x, self._operand(wide), *self._open(block.down), block.gate2)
-
-    def _attend(self, *qkv: Tensor, rows: int) -> Tensor:
-        """Within each tile of `rows`: (tiles * rows, heads, dim) each, to (tiles * rows, width)."""
-        attend = batched_attention
-        if self._own_attention:
-            from h3.kernels.tile_attention import tile_attention as attend
-        return attend(*(part.unflatten(0, (-1, rows)) for part in qkv)).reshape(len(qkv[0]), -1)
 
     def _norm(self, x: Tensor, pending: Residual | None, gain: Tensor) -> Rows:
         """Add what is pending to `x`, and return its RMS norm as a product takes it."""
@@ -128,3 +117,9 @@ class DecoderBlocks:
             return self._int8.multiply(x, weight, self._dtype).add_(bias.to(self._dtype))
         assert isinstance(x, Tensor) and isinstance(weight, Tensor)
         return linear(x, weight, bias.to(self._dtype))
+
+
+def _suits_hopper(config: VideoVaeConfig, device: torch.device) -> bool:
+    heads = (config.decoder_attention_head_dim, config.decoder_rope_dim_ratio) == (64, 0.75)
+    hopper = device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
+    return heads and config.width % 256 == 0 and hopper and bool(find_spec("cuda") and find_spec("cuda.bindings"))

@@ -172,5 +172,7 @@ def _normed(name: str, *shape: int) -> dict[str, tuple[int, ...]]:
 
 
 def _activation(name: str, width: int) -> dict[str, tuple[int, ...]]:
-    filters = {f"{name}.{part}.filter": (1, 1, LOW_PASS_TAPS) for part in ("upsample", "downsample.lowpass")}
-    return {f"{name}.act.alpha": (width,), f"{name}.act.beta": (width,)} | filters
+    filters: dict[str, tuple[int, ...]] = {
+        f"{name}.{part}.filter": (1, 1, LOW_PASS_TAPS) for part in ("upsample", "downsample.lowpass")
+    }
+    return filters | {f"{name}.act.alpha": (width,), f"{name}.act.beta": (width,)}

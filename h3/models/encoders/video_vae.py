@@ -87,7 +87,8 @@ class VideoVae:
         with self._loading:
             if self._decoder is None:
                 self._decoder = TileDecoder(self._config, tensors, self._kernels, self._device, self._dtype, self._bits)
-                if self._device.type == "cuda":
+                if self._device.type == "cuda":  # a first call also loads the kernels
+                    self._decoder(torch.zeros(1, len(self._mean), 2, 2, 2, device=self._device))
                     torch.cuda.current_stream(self._device).synchronize()
             return self._decoder
 
