@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h3.bench.gpu_timing import relative_error
+from h3.bench.seeded import SeededTensors
 from h3.checkpoint.locate import shard_paths
 from h3.checkpoint.model_configs import find_model
 from h3.checkpoint.shards import Shards
@@ -81,3 +82,15 @@ def test_the_8_bit_decoder_stays_above_40_db_on_the_demo(device):
 def test_a_padding_that_h3_lacks_is_refused(device):
     with pytest.raises(CheckpointError, match="replicate padding"):
         VideoVae({"spatial_padding_mode": "replicate"}, choose_kernels("auto", device), device, torch.float32)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("bits", "most"), [(16, 0.2), (8, 2)])
+def test_the_gpus_kernels_decode_as_float32_does(device, bits, most):
+    config, clips = {"decoder_num_attention_heads": 4, "decoder_num_layers": 3}, []
+    latents = torch.randn(24, 7, 16, 20, generator=torch.Generator().manual_seed(0))
+    for kernels, dtype, own_bits in (("torch", torch.float32, 16), ("triton", torch.float16, bits)):
+        vae = VideoVae(config, choose_kernels(kernels, device), device, dtype)
+        vae.set_decoder_bits(own_bits)
+        clips.append(np.concatenate(list(vae.decode(latents, SeededTensors(vae.wanted.shapes, device)))))
+    assert clips[0].std() > 20 and np.abs(clips[0].astype(int) - clips[1]).mean() < most
