@@ -8,7 +8,9 @@ import sys
 from types import SimpleNamespace
 
 # The most that one block may ask for, in bytes, by compute capability.
-SHARED_MEMORY = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
+SHARED_MEMORY = {80: 163 << 10} | dict.fromkeys((86, 89, 120, 121), 99 << 10) | dict.fromkeys((90, 100, 103), 227 << 10)
+EVERY_CARD = (80, 86, 89, 100, 103, 120, 121)
+_SAME_PTX = {121: 120}  # Triton writes the same PTX for both, so sm_121 costs only a run of the assembler
 
 
 def cross_compile(launch, capabilities=(80, 89, 100, 120)):
@@ -26,13 +28,15 @@ def cross_compile(launch, capabilities=(80, 89, 100, 120)):
 def compiled_by(launch, capability):
     import triton
     from triton.backends.compiler import GPUTarget
+    from triton.compiler import make_backend
     from triton.runtime.jit import JITFunction
 
+    model = _SAME_PTX.get(capability, capability)
     triton.runtime.driver.set_active(
         SimpleNamespace(
-            get_current_device=lambda: capability,  # Triton keeps a cache for each device
+            get_current_device=lambda: model,  # Triton keeps a cache for each device
             get_current_stream=lambda device: 0,
-            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+            get_current_target=lambda: GPUTarget("cuda", model, 32),
         )
     )
     kernels, run = [], JITFunction.run
@@ -41,6 +45,11 @@ def compiled_by(launch, capability):
         launch(capability)
     finally:
         JITFunction.run = run
+    if model != capability:
+        backend = make_backend(GPUTarget("cuda", capability, 32))
+        for kernel in kernels:
+            ptx = kernel.asm["ptx"].replace(f".target sm_{model}", f".target sm_{capability}")
+            assert backend.make_cubin(ptx, {}, backend.parse_options({}), capability).startswith(b"\x7fELF")
     return kernels
 
 
