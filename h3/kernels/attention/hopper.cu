@@ -5,21 +5,27 @@
 // other's products. Tiles run from last to first, so that only the first can be ragged.
 //
 // The capital constants that are not defined here are the fields of `Variant` in hopper.py.
-#include "hopper_rows.cuh"
+#if BITS == 8
+#include "hopper_8bit.cuh"
+#else
+#include "hopper_bf16.cuh"
+#endif
 
 constexpr int BLOCK_BYTES = 64 * DIM * BITS / 8;
-constexpr int TILE_BYTES = TILE_BLOCKS * BLOCK_BYTES;
+constexpr int ONES_BYTES = BITS == 8 ? 8 * 64 : 0;  // 8 more channels follow each block of an 8-bit V; see Rows
+constexpr int TILE_BYTES = TILE_BLOCKS * (BLOCK_BYTES + ONES_BYTES);
+constexpr int K_SLOTS = (SLOTS + 1) / 2;  // the rest hold V
 constexpr int CTAS_PER_SM = CONSUMERS == 1 ? 2 : 1;
 
 struct Shared {
   char tiles[SLOTS][TILE_BYTES];
 #if BITS == 8
   float4 banked[16][128 * CONSUMERS];
-  float k_scales[SLOTS][TILE_BLOCKS][4];
+  float k_scales[K_SLOTS][TILE_BLOCKS][4];
 #endif
   u64 full[SLOTS], empty[SLOTS];
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES && SLOTS >= 4 && (BITS == 16 || CLUSTER == 1));
+static_assert(sizeof(Shared) <= SHARED_BYTES && SLOTS >= 4 && TILE_BYTES % 1024 == 0);
 
 #if BITS == 8
 using Source = const char*;  // blocks that are already laid out as the tensor cores read them
@@ -62,29 +68,39 @@ struct Keys {
   }
 };
 
-// A place in the ring, which holds K0, K1, V0, K2, V1, ... in the order of use.
-struct Cursor {
-  u32 slot = 0, lap = 0;
-  INLINE Cursor next() {
-    const Cursor now = *this;
-    if (++slot == SLOTS) slot = 0, lap ^= 1;
+// A place in the ring of slots from FIRST to END.
+struct Place {
+  u32 slot, lap;
+};
+template <int FIRST, int END>
+struct Ring {
+  Place place{FIRST, 0};
+  INLINE Place next() {
+    const Place now = place;
+    if (++place.slot == END) place = {FIRST, place.lap ^ 1};
     return now;
   }
 };
+struct Rings {
+  Ring<0, K_SLOTS> k;
+  Ring<K_SLOTS, SLOTS> v;
+};
 
+// Copies K0, K1, V0, K2, V1, ... in the order of use.
 INLINE void produce(Shared& shared, const Source& k, const Source& v, const Job& job, int head, Keys keys) {
-  Cursor cursor;
-  const auto copy = [&](const Source& source, bool with_scales, const int (&blocks)[TILE_BLOCKS]) {
-    const Cursor at = cursor.next();
+  Rings rings;
+  const auto copy = [&](const Source& source, bool of_keys, const int (&blocks)[TILE_BLOCKS]) {
+    const Place at = of_keys ? rings.k.next() : rings.v.next();
     const u32 full = offset_of(shared.full + at.slot), tile = offset_of(shared.tiles[at.slot]);
     barrier_wait(offset_of(shared.empty + at.slot), at.lap ^ 1);
-    barrier_expect(full, TILE_BYTES + (BITS == 8 && with_scales ? 16 * TILE_BLOCKS : 0));
+    barrier_expect(full, TILE_BLOCKS * (BLOCK_BYTES + (BITS == 8 && of_keys ? 16 : 0)));
     UNROLL for (int b = 0; b < TILE_BLOCKS; ++b) {
       if (b % CLUSTER != blockIdx.x % CLUSTER) continue;
 #if BITS == 8
-      copy_bytes(tile + b * BLOCK_BYTES, job.blocks.at(source, head, blocks[b]), BLOCK_BYTES, full);
-      if (with_scales)
-        copy_bytes(offset_of(shared.k_scales[at.slot][b]), job.scales.at(job.k_scales, head, blocks[b]), 16, full);
+      const u32 to = tile + b * (BLOCK_BYTES + (of_keys ? 0 : ONES_BYTES));
+      copy_bytes<CLUSTER>(to, job.blocks.at(source, head, blocks[b]), BLOCK_BYTES, full);
+      if (of_keys)
+        copy_bytes<CLUSTER>(offset_of(shared.k_scales[at.slot][b]), job.scales.at(job.k_scales, head, blocks[b]), 16, full);
 #else
       UNROLL for (int panel = 0; panel < 2; ++panel)
         copy_box<CLUSTER>(tile + (panel * TILE_BLOCKS + b) * 8192, source, head * DIM + panel * 64, blocks[b] * 64, full);
@@ -103,74 +119,36 @@ INLINE void produce(Shared& shared, const Source& k, const Source& v, const Job&
   copy(v, false, blocks);
 }
 
-// The FP8 tensor cores cut their running sum to some 13 bits, too few for 100,000 keys.
-// So it is moved into an fp32 bank in shared memory every BANK_TILES tiles.
-constexpr int BANK_TILES = 4096 / (64 * TILE_BLOCKS);
-
-#if BITS == 8
-struct Bank {
-  float4* mine;
-
-  INLINE void deposit(Rows& rows) {
-    UNROLL for (int i = 0; i < 16; ++i) {
-      float* x = rows.out + 4 * i;
-      mine[i * 128 * CONSUMERS] = {x[0], x[1], x[2], x[3]};
-      x[0] = x[1] = x[2] = x[3] = 0;
-    }
-    rows.decay[0] = rows.decay[1] = 1.f;
-  }
-
-  INLINE void withdraw(Rows& rows) const {
-    UNROLL for (int i = 0; i < 16; ++i) {
-      const float4 held = mine[i * 128 * CONSUMERS];
-      float* x = rows.out + 4 * i;
-      x[0] += held.x * rows.decay[0], x[1] += held.y * rows.decay[0];
-      x[2] += held.z * rows.decay[1], x[3] += held.w * rows.decay[1];
-    }
-  }
-};
-#endif
-
 INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int consumer) {
   const int lane = threadIdx.x % 32;
   const int first_row = (blockIdx.x * CONSUMERS + consumer) * 64 + threadIdx.x % 128 / 32 * 16 + lane / 4;
   const auto place = [&](int row) { return (i64(min(first_row + 8 * row, job.rows - 1)) * job.heads + head) * DIM * 2; };
   Rows rows;
-  rows.quad_lane = lane % 4;
-  if (BITS == 8 && job.q_scales) {
+#if BITS == 8
+  if (job.q_scales) {
     UNROLL for (int row = 0; row < 2; ++row) {
       const int at = min(first_row + 8 * row, job.rows - 1);
       const float scale = __ldg(job.scales.at(job.q_scales, head, at / 64) + at % 64);
       rows.load_rounded_query(row, job.blocks.at(job.q, head, at / 64) + at % 64 * DIM, scale);
     }
-  } else {
+  } else
+#endif
     UNROLL for (int row = 0; row < 2; ++row) rows.load_query(row, job.q + place(row));
-  }
   const int ragged = (keys.count - 1) % TILE_BLOCKS * 64 + min(64, job.rows - 64 * keys.block(keys.count - 1));
 
-  Cursor cursor;
+  Rings rings;
   const u32 tiles_16 = offset_of(shared.tiles) % (1 << 18) / 16;  // without the CTA's rank in the cluster
-  const auto acquire = [&] {
-    const Cursor at = cursor.next();
+  const auto acquire = [&](Place at) {
     barrier_wait(offset_of(shared.full + at.slot), at.lap);
     return at.slot;
   };
   const auto release = [&](u32 slot) { barrier_arrive_all<CLUSTER>(offset_of(shared.empty + slot), lane); };
   const auto tile_16 = [&](u32 slot) { return tiles_16 + slot * (TILE_BYTES / 16); };
-  const auto load_scales = [&](u32 slot) {
-    UNROLL for (int b = 0; b < TILE_BLOCKS; ++b)
-      UNROLL for (int row = 0; row < 2; ++row) {
-        rows.scale[b][row] = rows.q_scale[row];
-#if BITS == 8
-        rows.scale[b][row] *= shared.k_scales[slot][b][rows.quad_lane];
-#endif
-      }
-  };
   const auto wait_turn = [&] {
-    if constexpr (CONSUMERS == 2) asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory");
+    if constexpr (CONSUMERS == 2 && TURN_FROM_SCORES < 3) asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory");
   };
   const auto pass_turn = [&] {
-    if constexpr (CONSUMERS == 2) asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
+    if constexpr (CONSUMERS == 2 && TURN_FROM_SCORES < 3) asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
   };
 #if BITS == 8
   Bank bank{shared.banked[0] + threadIdx.x - 128};
@@ -178,14 +156,19 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
 #endif
 
   if (consumer == 1) pass_turn();
-  u32 k_slot = acquire();
+  u32 k_slot = acquire(rings.k.next());
   rows.start_scores(tile_16(k_slot));
-  load_scales(k_slot);
+#if BITS == 8
+  rows.load_scales(shared.k_scales[k_slot]);
+#endif
   mma_wait<0>(), pin(rows.scores);
-  rows.weigh_safely(ragged);
-  rows.shrink_weights();
-  rows.pack();
-  u32 next_slot = acquire();
+  rows.weigh_first(ragged);
+  // The next tile of K, or after the last, the last tile of V.
+  const auto acquire_ahead = [&](bool more) {
+    const Place of_keys = rings.k.next();
+    return acquire(more ? of_keys : rings.v.place);
+  };
+  u32 next_slot = acquire_ahead(keys.tiles() > 1);
 
   _Pragma("unroll 1") for (int left = keys.tiles() - 1; left > 0;) {
     // What is rare stays outside this loop, so that it runs straight through.
@@ -193,58 +176,57 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
     _Pragma("unroll 1") do {
       if (TURN_FROM_SCORES) wait_turn();
       rows.start_scores(tile_16(next_slot));
-      const u32 v_slot = acquire();
+      const u32 v_slot = acquire(rings.v.next());
       rows.start_values(tile_16(v_slot));
+      if (TURN_FROM_SCORES == 2) pass_turn();
       release(k_slot);
       k_slot = next_slot;
-      load_scales(k_slot);
-      UNROLL for (int row = 0; row < 2; ++row) rows.sum[row] += rows.tile_sum[row];
-      if (SPLIT == 0) next_slot = acquire();
+#if BITS == 8
+      rows.load_scales(shared.k_scales[k_slot]);
+#else
+      rows.count_weights();
+#endif
+      if (SPLIT == 0) next_slot = acquire_ahead(left > 1);
       if (!TURN_FROM_SCORES) wait_turn();
       mma_wait<1>(), pin(rows.scores);
       rows.weigh<0, SPLIT>();
       if (SPLIT > 0) {
         // This wait is a loop, which keeps the assembler from hoisting the wait for P V above those weights.
+#if BITS == 8
+        UNROLL for (int i = 0; i < SPLIT; ++i) asm volatile("" : "+f"(rows.levels[i])::"memory");
+#else
         pin(rows.tile_sum);
-        next_slot = acquire();
+#endif
+        next_slot = acquire_ahead(left > 1);
       }
-      pass_turn();
+      if (TURN_FROM_SCORES != 2) pass_turn();
       mma_wait<0>(), pin(rows.out), pin(rows.packed);
       release(v_slot);
+      if (BITS == 8) rows.count_weights();
       rows.weigh<SPLIT, SCORES>();
       rows.pack();
       pin(rows.packed);
-      too_large = rows.warp_passes(CEILING);
-    } while (((BITS == 8 ? --left & (BANK_TILES - 1) : --left) != 0) & !too_large);
-    if (too_large) {
-      if (rows.warp_passes(OVERFLOWED)) {
-        rows.redo_scores(shared.tiles[k_slot]);
-        rows.weigh_safely(64 * TILE_BLOCKS);
-      }
-      rows.shrink_weights();
-      rows.pack();
-    }
+      too_large = rows.too_large();
 #if BITS == 8
+    } while (((--left & (BANK_TILES - 1)) != 0) & !too_large);
+    if (too_large) rows.weigh_again(shared.tiles[k_slot]);
     if (left > 0 && left % BANK_TILES == 0) bank.withdraw(rows), bank.deposit(rows);
+#else
+    } while ((--left != 0) & !too_large);
+    if (too_large) rows.weigh_again(shared.tiles[k_slot]);
 #endif
   }
   rows.start_values(tile_16(next_slot));
   mma_wait<0>(), pin(rows.out);
 
-  float inverse[2];
-  UNROLL for (int row = 0; row < 2; ++row) inverse[row] = __fdividef(1.f, quad_sum(rows.sum[row] + rows.tile_sum[row]));
 #if BITS == 8
+  rows.count_weights();
   bank.withdraw(rows);
-  const float2* v_mean = reinterpret_cast<const float2*>(job.channels + (head * 3 + 1) * DIM) + rows.quad_lane;
-  UNROLL for (int i = 0; i < 64; i += 2) {
-    const float2 mean = __ldg(v_mean + i / 4 * 4), scale = __ldg(v_mean + DIM / 2 + i / 4 * 4);
-    rows.out[i] = fmaf(rows.out[i] * inverse[i / 2 % 2], scale.x, mean.x);
-    rows.out[i + 1] = fmaf(rows.out[i + 1] * inverse[i / 2 % 2], scale.y, mean.y);
-  }
+  rows.normalise(job.channels + (head * 3 + 1) * DIM);
 #else
-  UNROLL for (int i = 0; i < 64; ++i) rows.out[i] *= inverse[i / 2 % 2];
+  rows.normalise();
 #endif
-  UNROLL for (int row = 0; row < 2; ++row) rows.store(row, job.out + place(row), first_row + 8 * row < job.rows);
+  UNROLL for (int row = 0; row < 2; ++row) store_row(rows.out, row, job.out + place(row), first_row + 8 * row < job.rows);
 }
 
 extern "C" __global__ void __launch_bounds__(128 * (1 + CONSUMERS), CTAS_PER_SM)
@@ -271,6 +253,14 @@ attend(const __grid_constant__ Source k, const __grid_constant__ Source v, const
     barrier_init(offset_of(shared.empty + threadIdx.x), 4 * CONSUMERS * CLUSTER);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
+#if BITS == 8
+  if (threadIdx.x < ONES_BYTES / 4) {  // only the even channels are read
+    UNROLL for (int block = 0; block < (SLOTS - K_SLOTS) * TILE_BLOCKS; ++block)
+      reinterpret_cast<u32*>(shared.tiles[K_SLOTS] + block * (BLOCK_BYTES + ONES_BYTES) + BLOCK_BYTES)[threadIdx.x] =
+          threadIdx.x / 16 % 2 ? 0 : 0x38383838;
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+#endif
   if constexpr (CLUSTER > 1) cluster_sync();
   else __syncthreads();
 

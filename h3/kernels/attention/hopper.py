@@ -28,10 +28,11 @@ class Variant:
     split: int
     turn_from_scores: int = 0  # 1 if a turn starts with the product Q K, 0 if with the softmax weights
     cluster: int = 1  # thread blocks that share each copy of K and V; above 1 only for dense attention
+    first_room: int = 3
 
     @property
     def shared_bytes(self) -> int:
-        ring = self.slots * self.tile_blocks * KEY_BLOCK * HEAD_DIM * self.bits // 8
+        ring = self.slots * self.tile_blocks * KEY_BLOCK * (HEAD_DIM + 8 if self.bits == 8 else 2 * HEAD_DIM)
         bank = self.consumers * 64 * HEAD_DIM * 4 if self.bits == 8 else 0
         return ring + bank + 512  # and barriers and scales
 
@@ -45,9 +46,9 @@ VARIANTS = {
     (16, None): Variant(16, consumers=2, tile_blocks=2, slots=6, split=48, cluster=2),
     (16, 128): Variant(16, consumers=2, tile_blocks=2, slots=7, split=48),
     (16, 64): Variant(16, consumers=1, tile_blocks=1, slots=7, split=32),
-    (8, None): Variant(8, consumers=2, tile_blocks=2, slots=8, split=48),
-    (8, 128): Variant(8, consumers=2, tile_blocks=2, slots=8, split=8, turn_from_scores=1),
-    (8, 64): Variant(8, consumers=1, tile_blocks=2, slots=5, split=0),
+    (8, None): Variant(8, consumers=2, tile_blocks=2, slots=8, split=64, cluster=2),
+    (8, 128): Variant(8, consumers=2, tile_blocks=2, slots=8, split=64),
+    (8, 64): Variant(8, consumers=1, tile_blocks=2, slots=4, split=64),
 }
 
 

@@ -63,9 +63,15 @@ INLINE void copy_box(u32 to, const TensorMap& map, int column, int row, u32 barr
                  ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(short((1 << CTAS) - 1)) : "memory");
 }
 
+template <int CTAS>
 INLINE void copy_bytes(u32 to, const void* from, u32 bytes, u32 barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+  if constexpr (CTAS == 1)
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+  else
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1], %2, [%3], %4;"
+                 ::"r"(to), "l"(from), "r"(bytes), "r"(barrier), "h"(short((1 << CTAS) - 1)) : "memory");
 }
 
 // Warpgroup matrix products: D (64 x N, registers) = A (64 x 32 bytes, registers) B (shared memory) [+ D].
@@ -116,14 +122,18 @@ INLINE void mma_keys(int (&d)[64], const int* a, u64 b, bool add) {
   else MMA_128("k32.s32.s8.s8", "=r", "0");
 }
 INLINE void mma_values_bf16(float (&d)[64], const int* a, u64 b) { MMA_128("k16.f32.bf16.bf16", "+f", "1, 1, 1, 1"); }
-INLINE void mma_values_fp8(float (&d)[64], const int* a, u64 b) { MMA_128("k32.f32.e4m3.e4m3", "+f", "1, 1, 1"); }
+INLINE void mma_values_fp8(float (&d)[68], const int* a, u64 b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n136k32.f32.e4m3.e4m3 {" FIRST_32 "," NEXT_32 ",%64,%65,%66,%67},"
+               " {%68,%69,%70,%71}, %72, 1, 1, 1;"
+               : D32("+f", 0), D32("+f", 32), "+f"(d[64]), "+f"(d[65]), "+f"(d[66]), "+f"(d[67]) : A_AND_B);
+}
 
 // One warp's product, with the same layout of A and D: D (16 x 8) += A (16 x 32 bytes) B (registers).
-#define WARP_MMA(kind, c) \
-  asm volatile("mma.sync.aligned.m16n8" kind " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-               : c(d[0]), c(d[1]), c(d[2]), c(d[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-INLINE void warp_mma(float* d, const int* a, int b0, int b1) { WARP_MMA("k16.row.col.f32.bf16.bf16.f32", "+f"); }
-INLINE void warp_mma(int* d, const int* a, int b0, int b1) { WARP_MMA("k32.row.col.s32.s8.s8.s32", "+r"); }
+INLINE void warp_mma(float* d, const int* a, int b0, int b1) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
 
 // Arithmetic
 
@@ -138,10 +148,17 @@ INLINE int pack_bf16(float a, float b) {
   return packed;
 }
 
-INLINE int pack_fp8(float a, float b, float c, float d) {
+// Two float16, with negative values as 0.
+INLINE u32 pack_positive_halves(float a, float b) {
+  u32 packed;
+  asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(packed) : "f"(a), "f"(b));
+  return packed;
+}
+
+INLINE int halves_to_fp8(u32 first, u32 second) {
   int packed;
-  asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n"
-      "mov.b32 %0, {low, high}; }" : "=r"(packed) : "f"(a), "f"(b), "f"(c), "f"(d));
+  asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f16x2 low, %1; cvt.rn.satfinite.e4m3x2.f16x2 high, %2;\n"
+      "mov.b32 %0, {low, high}; }" : "=r"(packed) : "r"(first), "r"(second));
   return packed;
 }
 
