@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 
 from torch import Tensor
@@ -10,6 +11,8 @@ from h3.attention.base import AttentionTarget, Dense, Rounding
 from h3.errors import InputError
 from h3.kernels.attention import torch_attention
 from h3.kernels.attention.blocks import AttendKernel, Kept
+
+HEAD_DIMS = (32, 64, 128)  # of the Triton kernels
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,11 @@ class Kernels:
     select: Callable[..., Kept]
     rounding: Rounding | None = None  # for dense attention; None in 16 bits, and in torch
     score_means: Callable[..., Tensor] | None = None
+    fp8: bool = True  # False if only Q and K are in 8 bits, because the card has no FP8 for V
 
     @property
     def name(self) -> str:
-        return f"{self.family} 8-bit" if self.bits == 8 else self.family
+        return self.family if self.bits == 16 else f"{self.family} 8-bit{'' if self.fp8 else ' QK'}"
 
     def dense(self) -> Dense:
         def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -46,11 +50,13 @@ def torch_kernels(target: AttentionTarget, bits: int) -> Kernels:
 
 
 def triton_kernels(target: AttentionTarget, bits: int, backend: str = "triton") -> Kernels:
-    target.require(backend, capability=(8, 9) if bits == 8 else (8, 0), head_dims=(32, 64, 128))
+    target.require(backend, capability=(8, 0), head_dims=HEAD_DIMS)
     if find_spec("triton") is None:
         raise InputError(f"The {backend} attention back end needs Triton, which is not installed.")
     from h3.kernels.attention import portable, router
 
+    if bits == 8 and target.capability < (8, 9):
+        return Kernels("triton", bits, partial(portable.attend, fp8=False), router.score, router.select, fp8=False)
     rounding = Rounding(portable.attend_rounded, swizzled=False) if bits == 8 else None
     return Kernels("triton", bits, portable.attend, router.score, router.select, rounding, router.score_means)
 
@@ -68,10 +74,10 @@ def hopper_kernels(target: AttentionTarget, bits: int) -> Kernels:
 
 
 def best_kernels(target: AttentionTarget, bits: int) -> Kernels:
-    """The fastest that run. On a card without FP8 that is bf16, whatever `bits` says."""
-    for family, family_bits in ((hopper_kernels, bits), (triton_kernels, bits), (triton_kernels, 16)):
+    """The fastest that run."""
+    for family in (hopper_kernels, triton_kernels):
         try:
-            return family(target, family_bits)
+            return family(target, bits)
         except InputError:
             continue
     return torch_kernels(target, bits)

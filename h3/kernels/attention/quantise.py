@@ -20,7 +20,7 @@ _SAMPLE = 32
 
 
 class Quantised(NamedTuple):
-    k: Tensor  # int8 (heads, key blocks, 64, dim)
+    k: Tensor  # int8 (heads, key blocks, 64, dim), in the order of `key_at`
     v: Tensor  # float8 (heads, key blocks, dim, 64)
     k_scales: Tensor  # fp32 (heads, key blocks, 4): key i of a block has scale i // 4 % 4
     channels: Tensor  # fp32 (heads, 3, dim): K's mean, V's mean, V's scale
@@ -38,18 +38,23 @@ def measure_channels(k: Tensor, v: Tensor) -> Tensor:
     return channels
 
 
-def quantise(k: Tensor, v: Tensor, *, swizzled: bool = False) -> Quantised:
-    """`swizzled` orders the bytes of each block as hopper.cu wants them in shared memory."""
+def quantise(k: Tensor, v: Tensor, *, swizzled: bool = False, fp8: bool = True) -> Quantised:
+    """`swizzled` orders the bytes of each block as hopper.cu wants them in shared memory.
+
+    Without `fp8`, V is passed on as it is.
+    """
     rows, heads, dim = k.shape
     blocks = count_blocks(rows)
     small = Quantised(
         k.new_empty(heads, blocks, KEY_BLOCK, dim, dtype=torch.int8),
-        k.new_empty(heads, blocks, dim, KEY_BLOCK, dtype=torch.float8_e4m3fn),
+        k.new_empty(heads, blocks, dim, KEY_BLOCK, dtype=torch.float8_e4m3fn) if fp8 else v,
         k.new_empty(heads, blocks, 4, dtype=torch.float32),
         measure_channels(k, v),
     )
     options = {"DIM": dim, "SWIZZLED": swizzled}
     _round_keys[heads, blocks, 4](k, small.k, small.k_scales, small.channels, rows, num_warps=1, **options)
+    if not fp8:
+        return small
     sums = k.new_empty(heads, blocks, dim, dtype=torch.float32)
     _round_values[heads, blocks](v, small.v, sums, small.channels, rows, **options)
     _recentre[heads, dim // 32](sums, small.channels, rows, DIM=dim)
@@ -86,14 +91,20 @@ def to_three_bits(x: tl.tensor) -> tl.tensor:
 def key_offsets(key: tl.tensor, DIM: tl.constexpr, SWIZZLED: tl.constexpr) -> tl.tensor:
     """(len(key), DIM) offsets into a block of 8-bit keys."""
     channel = tl.arange(0, DIM)[None, :]
-    to = key[:, None] * DIM + channel
+    # Keys are reordered so that the scores which one thread of an attention kernel holds belong to four neighbours.
+    place = (key // 16 * 16 + key // 2 % 2 * 8 + key // 4 % 4 * 2 + key % 2)[:, None]
+    to = place * DIM + channel
     if SWIZZLED:
-        # Keys are reordered so that the scores which one thread of hopper.cu holds belong to four neighbouring keys.
-        # Each key's 16-byte pieces are then permuted, so that reads fall in different banks of shared memory.
-        place = (key // 16 * 16 + key // 2 % 2 * 8 + key // 4 % 4 * 2 + key % 2)[:, None]
+        # Each key's 16-byte pieces are permuted, so that reads fall in different banks of shared memory.
         to = place * DIM + (channel // 16 ^ place % 8) * 16 + channel % 16
         to = tl.max_contiguous(tl.multiple_of(to, (1, 16)), (1, 16))
     return to
+
+
+@triton.jit
+def key_at(place: tl.tensor) -> tl.tensor:
+    """Which key `key_offsets` puts in each place."""
+    return place // 16 * 16 + place // 2 % 4 * 4 + place // 8 % 2 * 2 + place % 2
 
 
 @triton.jit

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from h3.attention.own import Kernels
+from h3.attention.base import AttentionTarget
+from h3.attention.own import Kernels, triton_kernels
 from h3.kernels.attention import portable, router, torch_attention
 from h3.kernels.attention.blocks import count_blocks
 
@@ -17,6 +18,8 @@ FAMILIES = ["torch", "triton", pytest.param("hopper", marks=pytest.mark.gpu)]
 def family_kernels(family, bits=16):
     if family == "torch":
         return Kernels(family, bits, torch_attention.attend, torch_attention.score, torch_attention.select)
+    if family == "ampere":
+        return triton_kernels(AttentionTarget(DIM, torch.bfloat16, (8, 6)), bits)
     if bits == 8 and ON_GPU and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs FP8")
     attend = portable.attend

@@ -7,10 +7,18 @@ from h3.bench.attention_reference import masked_attention
 from h3.bench.gpu_timing import relative_error
 from h3.kernels.attention import torch_attention
 from h3.kernels.attention.blocks import count_blocks
-from tests.kernels.attention.cases import DEVICE, FAMILIES, ON_GPU, family_kernels, gaussian, random_kept
+from tests.kernels.attention.cases import DEVICE, ON_GPU, family_kernels, gaussian, random_kept
 
-pytestmark = [pytest.mark.parametrize("family", FAMILIES), pytest.mark.parametrize("bits", [16, 8])]
+pytestmark = pytest.mark.parametrize(
+    ("family", "bits"),
+    [
+        *((family, bits) for family in ("torch", "triton") for bits in (16, 8)),
+        ("ampere", 8),
+        *(pytest.param("hopper", bits, marks=pytest.mark.gpu) for bits in (16, 8)),
+    ],
+)
 any_query_block = pytest.mark.parametrize("query_block", [None, 64, 128])
+overflows = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # from numpy, under Triton's interpreter
 
 LIMIT = {16: 0.004, 8: 0.045}
 LENGTHS = [1, 63, 64, 65, 128, 129, 191, 257, 1000, 4161, 9001] if ON_GPU else [1, 64, 193]
@@ -36,6 +44,7 @@ def test_offsets_in_keys_and_values_cost_no_accuracy(family, bits):
     assert relative_error(*attend(family, bits, q, k, v + 20, 128)) < LIMIT[16]
 
 
+@overflows
 @any_query_block
 @pytest.mark.parametrize("gain", [3, 30])
 def test_large_norm_gains(family, bits, query_block, gain):
@@ -46,6 +55,7 @@ def test_large_norm_gains(family, bits, query_block, gain):
     assert relative_error(*attend(family, bits, q, k, v, query_block)) < LIMIT[bits]
 
 
+@overflows
 @pytest.mark.parametrize("place", [0, ROWS // 2, ROWS - 1])
 def test_one_key_far_above_the_rest_takes_all_the_weight(family, bits, place):
     q, k, v = gaussian(ROWS)
@@ -55,6 +65,18 @@ def test_one_key_far_above_the_rest_takes_all_the_weight(family, bits, place):
     assert relative_error(out, v[place].expand_as(v)) < LIMIT[bits]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("lead", [8, 10, 12])
+def test_thousands_of_small_weights_still_count_beside_a_large_one(family, bits, lead):
+    """Each query's own key leads the others by about `lead`, so that together they weigh about as much."""
+    q, k, v = gaussian(37_742, 1)
+    q += k * (lead / math.sqrt(q.shape[2]))
+    rows = torch.arange(0, len(q), 97, device=DEVICE)
+    out = family_kernels(family, bits).attend(q, k, v, bits=bits)
+    assert relative_error(out[rows], masked_attention(q, k, v, rows=rows)) < LIMIT[bits]
+
+
+@overflows
 @pytest.mark.parametrize("climb", [-60, 60])
 def test_logits_that_climb_from_block_to_block(family, bits, climb):
     """A block's keys are equal, and so lie on INT8's grid."""
@@ -84,7 +106,7 @@ def test_all_blocks_kept_equals_dense(family, bits, query_block):
         assert relative_error(sparse, dense) < LIMIT[bits]
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@overflows
 @pytest.mark.parametrize("operand", range(3))
 def test_a_nan_is_not_hidden(family, bits, operand):
     operands = gaussian(70)

@@ -5,7 +5,7 @@ from h3.attention import own
 from h3.attention.base import AttentionTarget
 from h3.attention.sparse import sparse_attention
 from h3.config.attention_settings import SparseSettings
-from tests.support.cross_compile import SHARED_MEMORY, cross_compile
+from tests.support.cross_compile import EVERY_CARD, SHARED_MEMORY, cross_compile
 
 SM90_SHARED_KIB = 228  # on one multiprocessor, of which each resident program costs 1
 
@@ -18,12 +18,12 @@ def launch_everything(card):
 
 
 def test_the_triton_kernels_compile_for_other_cards_and_fit_their_shared_memory():
-    cards = cross_compile(launch_everything)
-    assert set(cards) == {80, 89, 100, 120}
+    cards = cross_compile(launch_everything, EVERY_CARD)
+    assert set(cards) == {80, 86, 89, 100, 103, 120, 121}
     for card, kernels in cards.items():
         names = {name for name, _ in kernels}
-        assert names >= {"_pool", "_score", "_select", "_attend"}
-        assert ("_round_values" in names) == (card != 80)  # Ampere has no FP8, and stays in bf16
+        assert names >= {"_pool", "_score", "_select", "_round_keys", "_attend"}
+        assert ("_round_values" in names) == (card >= 89)  # Ampere has no FP8, so V stays in bf16
         assert max(shared for _, shared in kernels) <= SHARED_MEMORY[card], (card, kernels)
 
 
