@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol, Self
 
 import torch
 from torch import Tensor
+from torch.backends import cuda
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from h3.errors import InputError
 from h3.kernels.attention.blocks import Kept, Rounded
+
+# The kernels inside torch that never hold the whole matrix of logits, and how to ask whether each can run.
+_FUSED = {
+    SDPBackend.CUDNN_ATTENTION: cuda.can_use_cudnn_attention,
+    SDPBackend.FLASH_ATTENTION: cuda.can_use_flash_attention,
+    SDPBackend.EFFICIENT_ATTENTION: cuda.can_use_efficient_attention,
+}
 
 
 @dataclass(frozen=True)
@@ -67,11 +77,16 @@ class AttentionTarget:
     head_dim: int
     dtype: torch.dtype
     capability: tuple[int, int]  # CUDA compute capability, or (0, 0) if the device is not an NVIDIA GPU
+    # Those of torch's fused kernels that run here. It depends on the build too: Windows' has no FlashAttention.
+    fused: frozenset[SDPBackend] = frozenset(_FUSED)
+    on_cpu: bool = False
 
     @classmethod
     def of(cls, head_dim: int, dtype: torch.dtype, device: torch.device) -> Self:
-        nvidia = device.type == "cuda" and torch.version.hip is None
-        return cls(head_dim, dtype, torch.cuda.get_device_capability(device) if nvidia else (0, 0))
+        if device.type != "cuda":
+            return cls(head_dim, dtype, (0, 0), on_cpu=device.type == "cpu")
+        capability = (0, 0) if torch.version.hip else torch.cuda.get_device_capability(device)
+        return cls(head_dim, dtype, capability, _fused_kernels(head_dim, dtype, device))
 
     def require(self, backend: str, *, capability: tuple[int, int], head_dims: Container[int]) -> None:
         """Raise InputError unless this is bf16 on a card of at least `capability`, with one of `head_dims`."""
@@ -84,3 +99,11 @@ class AttentionTarget:
         else:
             return
         raise InputError(f"The {backend} attention back end {lack}. Use backend = 'auto'.")
+
+
+@cache
+def _fused_kernels(head_dim: int, dtype: torch.dtype, device: torch.device) -> frozenset[SDPBackend]:
+    probe = torch.empty(0, 1, 128, head_dim, dtype=dtype, device=device)  # a batch of none takes no memory
+    call = cuda.SDPAParams(probe, probe, probe, None, 0.0, False, False)
+    with torch.cuda.device(device), sdpa_kernel(list(_FUSED)):
+        return frozenset(kernel for kernel, can_use in _FUSED.items() if can_use(call))

@@ -1,14 +1,17 @@
 """Choose the attention for a job."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 
 import torch
 
 from h3.attention import library, own
 from h3.attention.base import Attention, AttentionTarget, Dense
 from h3.attention.cudnn_fp8 import cudnn_fp8
+from h3.attention.sage import sage
 from h3.attention.sparse import Sparse
 from h3.config.attention_settings import AttentionSettings
 from h3.core.layout import Layout
@@ -17,10 +20,15 @@ from h3.errors import InputError
 log = logging.getLogger(__name__)
 
 _OWN = {"hopper": own.hopper_kernels, "triton": own.triton_kernels}
-# Major compute capabilities on which cuDNN in bf16 is preferred to our Triton kernel in 8 bits. It is the faster of the
-# two on an H200.
-_DATA_CENTRE = (9, 10, 11)
-_LIBRARIES = {"flash": library.flash, "cudnn": library.cudnn, "cudnn-fp8": cudnn_fp8, "sdpa": library.sdpa}
+# Major compute capabilities on which cuDNN in bf16 is preferred to our Triton kernel in 8 bits.
+_DATA_CENTRE = (10, 11)
+_LIBRARIES = {
+    "flash": library.flash,
+    "cudnn": library.cudnn,
+    "cudnn-fp8": cudnn_fp8,
+    "sage": sage,
+    "sdpa": library.sdpa,
+}
 
 
 def check_attention(settings: AttentionSettings, *, head_dim: int, dtype: torch.dtype, device: torch.device) -> None:
@@ -33,7 +41,7 @@ def plan_attention(
 ) -> Attention:
     """Choose the back end for one job, and plan its sparsity. Call the result with Q, K and V in each layer."""
     target = AttentionTarget.of(head_dim, dtype, device)
-    dense, sparse = choose_dense(settings, target), settings.sparse
+    dense, sparse, kernels = choose_dense(settings, target), settings.sparse, _kernels(settings, target)
     attention: Attention
     if sparse is None:
         attention = dense
@@ -41,9 +49,13 @@ def plan_attention(
         attention = replace(dense, name=f"{dense.name} (dense: {layout.rows} rows are fewer than {sparse.min_rows})")
     elif sparse.dense_steps(steps) >= steps:
         attention = replace(dense, name=f"{dense.name} (dense: every step is warm-up)")
+    elif kernels is None:
+        attention = replace(dense, name=f"{dense.name} (dense: no sparse kernel runs here)")
     else:
-        attention = Sparse.plan(sparse, layout, steps, dense, _kernels(settings, target), device)
+        attention = Sparse.plan(sparse, layout, steps, dense, kernels, device)
     log.info("Attention: %s", attention.name)
+    for warning in shortfalls(settings, target):
+        log.warning(warning)
     return attention
 
 
@@ -51,18 +63,48 @@ def choose_dense(settings: AttentionSettings, target: AttentionTarget) -> Dense:
     if settings.backend in _LIBRARIES:
         return _LIBRARIES[settings.backend](target)
     kernels = _kernels(settings, target)
-    if settings.backend in _OWN or kernels.family == "hopper":
+    if kernels and (settings.backend in _OWN or kernels.family == "hopper"):
         return kernels.dense()
-    if kernels.bits == 8:
+    choices: list[Callable[[AttentionTarget], Dense]] = []
+    if settings.bits == 8:
+        choices.append(cudnn_fp8)
+        if kernels and (kernels.family == "torch" or target.capability[0] not in _DATA_CENTRE):
+            choices.append(lambda target: kernels.dense())
+    choices += [library.cudnn, library.flash] if target.capability >= (9, 0) else [library.flash, library.cudnn]
+    choices.append(lambda target: own.triton_kernels(target, 16).dense())
+    for choice in choices:
         with suppress(InputError):
-            return cudnn_fp8(target)
-        if target.capability[0] not in _DATA_CENTRE:
-            return kernels.dense()
-    with suppress(InputError):
-        return library.cudnn(target) if target.capability >= (9, 0) else library.flash(target)
+            return choice(target)
     return library.sdpa(target)
 
 
-def _kernels(settings: AttentionSettings, target: AttentionTarget) -> own.Kernels:
-    """Our kernels for these settings. A library named as the back end does dense calls only; sparse ones use these."""
-    return _OWN.get(settings.backend, own.best_kernels)(target, settings.bits)
+def shortfalls(settings: AttentionSettings, target: AttentionTarget) -> list[str]:
+    """Why attention on this card will be far slower than its settings suggest, with the remedies."""
+    if target.on_cpu:
+        return []
+    found, kernels, dense = [], _kernels(settings, target), choose_dense(settings, target)
+    in_16_bits = settings.bits == 8 and settings.backend == "auto" and dense.name != "cudnn-fp8"
+    wanted = " and ".join(["8-bit"] * in_16_bits + ["sparse"] * bool(settings.sparse))
+    if wanted and kernels is None:
+        remedy = "an NVIDIA GPU from Ampere (RTX 30) on"
+        if target.capability >= (8, 0) and find_spec("triton") is None:
+            remedy = "Triton: pip install triton, or on Windows triton-windows"
+        found.append(f"Running without {wanted} attention, which is slower. Its kernels need {remedy}.")
+    elif wanted and kernels and kernels.family == "torch":
+        found.append(
+            f"Running {wanted} attention as float32 reference code, which is far slower than dense attention. Its "
+            "kernels need bfloat16 and a head size of 32, 64 or 128."
+        )
+    if dense.name == "sdpa" and not target.fused:
+        found.append("torch has no fused attention for this card, so memory grows with the square of the clip's size.")
+    return found
+
+
+def _kernels(settings: AttentionSettings, target: AttentionTarget) -> own.Kernels | None:
+    """Our kernels for these settings. A library named as the back end does dense calls only; sparse ones use these.
+
+    None if the model suits the fast kernels and the card cannot run them. Dense attention then beats plain torch.
+    """
+    kernels = _OWN.get(settings.backend, own.best_kernels)(target, settings.bits)
+    suits = target.dtype == torch.bfloat16 and target.head_dim in own.HEAD_DIMS
+    return None if kernels.family == "torch" and suits and not target.on_cpu else kernels

@@ -75,8 +75,8 @@ def sdpa(target: AttentionTarget) -> Dense:
 
 def cudnn(target: AttentionTarget) -> Dense:
     target.require("cudnn", capability=(8, 0), head_dims=range(8, 129, 8))
-    if not torch.backends.cudnn.is_available():
-        raise InputError("The cudnn attention back end needs a torch that was built with cuDNN.")
+    if SDPBackend.CUDNN_ATTENTION not in target.fused:
+        raise InputError("The cudnn attention back end needs cuDNN's attention, which this torch cannot run here.")
     return _unbatched("cudnn", partial(_through_torch, [SDPBackend.CUDNN_ATTENTION]))
 
 
@@ -90,4 +90,9 @@ def flash(target: AttentionTarget) -> Dense:
             except (ImportError, AttributeError):  # flash-attn 4 alone leaves `flash_attn` an empty namespace
                 continue
             return _unbatched(name, _unsplit(batched) if module == "flash_attn" else batched)
+    if SDPBackend.FLASH_ATTENTION not in target.fused:
+        raise InputError(
+            "The flash attention back end needs the flash-attn package: this torch has no FlashAttention for the card. "
+            "Install it, or use backend = 'auto'."
+        )
     return _unbatched("torch's FlashAttention 2", _unsplit(partial(_through_torch, [SDPBackend.FLASH_ATTENTION])))

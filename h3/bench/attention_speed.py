@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from h3.errors import InputError
 from h3.kernels.attention.blocks import KEY_BLOCK, Kept
 
 HEADS, DIM = 56, 128
-_DENSE = (("cudnn", 16), ("flash", 16), ("hopper", 16), ("triton", 16), ("cudnn-fp8", 8), ("hopper", 8), ("triton", 8))
+_DENSE = {16: ("cudnn", "flash", "hopper", "triton"), 8: ("cudnn-fp8", "sage", "hopper", "triton")}
 _EXTRAS = ({"keep_non_video": True}, {"head_recall": 0.25})
 _BURST = 0.25  # seconds of calls back to back: the card slows under load, so single calls would flatter
 
@@ -37,12 +38,14 @@ def run() -> dict[str, Any]:
 
 def _dense(target: AttentionTarget, operands: Operands) -> dict[str, Any]:
     calls, absent = {}, {}
-    for backend, bits in _DENSE:
+    for backend, bits in ((backend, bits) for bits, backends in _DENSE.items() for backend in backends):
         try:
             dense = choose_dense(AttentionSettings.model_validate({"backend": backend, "bits": bits}), target)
             calls[dense.name] = partial(dense.attend, *operands)
         except InputError as error:
             absent[f"{backend}, {bits} bits"] = str(error)
+    ampere = _without_fp8(target).dense()
+    calls[ampere.name] = partial(ampere.attend, *operands)
     times, pairs = _milliseconds(calls, rounds=3), HEADS * len(operands[0]) ** 2
     return absent | {
         name: {"ms": ms, "tflops": _tflops(pairs, ms), "times_cudnn": times["cudnn"] / ms}
@@ -64,7 +67,7 @@ def _sparse(target: AttentionTarget, layout: Layout, operands: Operands) -> dict
         group |= {"kept": pairs / (HEADS * layout.rows**2)} | _milliseconds({"router_ms": choose})
         families = [own.best_kernels(target, bits) for bits in (16, 8)]
         families += [own.triton_kernels(target, x.bits) for x in families if x.family == "hopper"]
-        for kernels in families:
+        for kernels in {x.name: x for x in (*families, _without_fp8(target))}.values():
             attend = partial(kernels.attend, kept=kept, bits=kernels.bits)
             whole = partial(sparse_attention, *operands, mask, settings, kernels)
             times = _milliseconds({"kernel_ms": partial(attend, *operands), "whole_ms": whole})
@@ -82,6 +85,11 @@ def _sparse(target: AttentionTarget, layout: Layout, operands: Operands) -> dict
         for extra in _EXTRAS for name in extra
     }  # fmt: skip
     return figures | {f"whole_ms of {fastest.name} at {size}x{KEY_BLOCK} with": _milliseconds(calls)}
+
+
+def _without_fp8(target: AttentionTarget) -> own.Kernels:
+    """The 8-bit kernels of Ampere, on this card."""
+    return own.triton_kernels(replace(target, capability=(8, 0)), 8)
 
 
 def _milliseconds(calls: Mapping[str, Callable[[], object]], rounds: int = 1) -> dict[str, float]:

@@ -44,7 +44,7 @@ class SparseSettings(Checked):
 class AttentionSettings(Checked):
     """The back end, its arithmetic and its sparsity. docs/attention.md explains each."""
 
-    backend: Literal["auto", "hopper", "triton", "flash", "cudnn", "cudnn-fp8", "sdpa"] = "auto"
+    backend: Literal["auto", "hopper", "triton", "flash", "cudnn", "cudnn-fp8", "sage", "sdpa"] = "auto"
     """With "auto", the fastest that runs here. One that is named works or raises."""
     bits: Literal[16, 8] = 16
     """8 rounds the operands, which is faster and approximate."""
@@ -55,8 +55,8 @@ class AttentionSettings(Checked):
     def _check_bits(self) -> Self:
         if self.bits == 8 and self.backend in ("flash", "cudnn", "sdpa"):
             raise ValueError(f"the {self.backend} back end has no 8-bit arithmetic. Set bits = 16 or backend = 'auto'.")
-        if self.bits == 16 and self.backend == "cudnn-fp8":
-            raise ValueError("the cudnn-fp8 back end needs bits = 8.")
+        if self.bits == 16 and self.backend in ("cudnn-fp8", "sage"):
+            raise ValueError(f"the {self.backend} back end needs bits = 8.")
         return self
 
     @property

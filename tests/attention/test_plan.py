@@ -35,7 +35,7 @@ def cpu_operands(dim=24):
 @pytest.fixture
 def install(monkeypatch):
     """Hides the optional packages, and returns a function that puts in a stand-in for one."""
-    for module in [*FLASH_MODULES, "cudnn"]:
+    for module in [*FLASH_MODULES, "cudnn", "sageattention"]:
         monkeypatch.setitem(sys.modules, module, None)
     return lambda module, **names: monkeypatch.setitem(sys.modules, module, SimpleNamespace(**names))
 
@@ -63,7 +63,8 @@ def test_auto_is_exact_on_a_cpu_and_says_what_it_chose(head_dim, caplog):
         ((10, 0), 8, 128, torch.bfloat16, "cudnn"),
         ((12, 0), 8, 128, torch.bfloat16, "triton 8-bit"),
         ((8, 9), 8, 128, torch.bfloat16, "triton 8-bit"),
-        ((8, 0), 8, 128, torch.bfloat16, "torch's FlashAttention 2"),
+        ((8, 6), 8, 128, torch.bfloat16, "triton 8-bit QK"),
+        ((8, 0), 16, 128, torch.bfloat16, "torch's FlashAttention 2"),
         ((0, 0), 8, 24, torch.float32, "torch 8-bit"),
     ],
 )
@@ -93,9 +94,9 @@ def test_flash_takes_the_newest_package_that_runs_on_the_card(install):
     assert relative_error(flash((10, 0)).attend(*operands), masked_attention(*operands)) < 1e-5
 
 
-@pytest.mark.parametrize("backend", ["hopper", "triton", "flash", "cudnn", "cudnn-fp8"])
+@pytest.mark.parametrize("backend", ["hopper", "triton", "flash", "cudnn", "cudnn-fp8", "sage"])
 def test_a_named_back_end_that_cannot_run_is_refused(backend):
-    settings = AttentionSettings(backend=backend, bits=8 if backend == "cudnn-fp8" else 16)
+    settings = AttentionSettings(backend=backend, bits=8 if backend in ("cudnn-fp8", "sage") else 16)
     with pytest.raises(InputError, match=f"The {backend} attention back end needs an"):
         check_attention(settings, head_dim=128, dtype=torch.bfloat16, device=CPU)
     with pytest.raises(InputError, match="needs bfloat16, not float32"):
@@ -109,6 +110,7 @@ def test_a_named_back_end_that_cannot_run_is_refused(backend):
     [
         ({"backend": "sdpa", "bits": 8}, "no 8-bit"),
         ({"backend": "cudnn-fp8"}, "needs bits = 8"),
+        ({"backend": "sage"}, "needs bits = 8"),
         ({"sparse": {"sparsity": 75}}, "sparsity: should be less than 1"),
         ({"sparse": {"key_cells": 3}}, "key_cells: should be 1, 2, 4 or 8"),
         ({"sparse": {"warm_up": 0.1}}, "Did you mean 'warmup'"),
@@ -168,6 +170,7 @@ def test_batched_attention_takes_views_of_a_fused_buffer(dtype, limit, dim):
     + [
         ({"bits": 8}, 0.045),
         ({"backend": "cudnn-fp8", "bits": 8}, 0.07),
+        ({"backend": "sage", "bits": 8}, 0.045),
         ({"bits": 8, "sparse": {"min_rows": 0}}, 1.5),
     ],
 )
