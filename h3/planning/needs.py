@@ -18,7 +18,7 @@ TILE, TILE_STEP = 256, 192  # the video VAE's, in pixels
 
 _UNPACKING = 200 << 20  # the float32 temporaries of one piece of a quantised weight
 _WORKSPACES = 100 << 20  # cuBLAS's and cuDNN's, and the DiT's layers outside the blocks
-_AUDIO_WEIGHTS = 850 << 20  # at the released size, with the products that weight norm leaves behind
+_AUDIO_WEIGHTS = 850 << 20  # at the released size: both networks, and the copies that loading them makes
 
 
 @dataclass(frozen=True)
@@ -139,11 +139,13 @@ class Needs:
         return int(_AUDIO_WEIGHTS * (self.parts["audio_vae"].get("decoder_dim", 1024) / 1024) ** 2)
 
     def decode(self, tiles_at_once: int) -> int:
-        """Peak bytes of decoding, with the weights. Sound is decoded first, and its VAE is freed before the picture."""
+        """Peak bytes of decoding, with the weights. Short of room, the sound's VAE is freed before the picture."""
         scale, (width, height) = self.geometry.latent_scale, (self.canvas.width, self.canvas.height)
         tiles = math.prod(max(0, math.ceil((side - TILE) / TILE_STEP)) + 1 for side in (width, height))
         tile, frames = min(width, TILE) * min(height, TILE), 28  # of one chunk
-        working = min(tiles, tiles_at_once) * 7 * tile / scale**2 * self._decoder_width * (8 + 23 * self.item)
+        rotating = self.settings.decoder_bits == 8 and self.item == 4  # in plain torch, with copies of the widest rows
+        cell = 8 + (31 if rotating else 23) * self.item  # bytes for each channel of a row
+        working = min(tiles, tiles_at_once) * 7 * tile / scale**2 * self._decoder_width * cell
         # This chunk's decoded tiles, and the frames of the chunk before it.
         done = 3 * frames * (tiles * tile * self.item + 1.2 * 4 * width * height)
         picture = self.video_decoder + done + max(working, 3 * frames * 4 * width * height)
