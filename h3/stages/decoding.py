@@ -55,8 +55,9 @@ def decode_clip(
         done, wanted = 0, short or written not in (None, ".wav")
         runs = picture(lambda v: models.video_vae.decode(v, models.tensors["vae"], world)) if wanted else iter(())
         # The sound is thousands of small kernels. Where both decoders fit, they are launched while the GPU works on
-        # the picture, which always has one run queued beyond the one that it hands over.
-        ahead = int(models.device.type == "cuda" and models.audio_vae.stays)
+        # the picture, which always has one run queued beyond the one that it hands over. Not with several
+        # ranks, which may differ in what fits, and must draw runs and agree in one order.
+        ahead = int(models.device.type == "cuda" and models.audio_vae.stays and world.size == 1)
         early = list(islice(runs, ahead))
         audio, rate, fault = decode_sound(models, latents)
         early += islice(runs, ahead)

@@ -27,11 +27,11 @@ from h3.stages.allocator import this_machine
 from h3.stages.residency import Models
 from h3.verify.check_result import CheckResult
 from h3.verify.integrity import check_files
-from h3.verify.library_models import library_frames, library_text, library_velocities
+from h3.verify.library_models import library_text, library_velocities
 from h3.verify.trial_clip import STEP, STEPS, TrialClip
+from h3.verify.vae_checks import check_vaes
 
 _CLEARLY_LESS = 0.9  # one order of Q, K and V wins if its error is under this share of the other's
-_CORNER = 16  # latent cells each way that are decoded: one tile
 _APPROXIMATIONS: dict[str, dict[str, Any]] = {
     "FP8 linear layers": {"fp8": True},
     "INT8 linear layers": {"linear": "int8"},
@@ -52,7 +52,7 @@ def verify_models(models: Models, settings: Settings, dit: Part) -> Iterator[Che
         return
     clip = TrialClip.make(models)
     yield _text_encoder(models, clip)
-    yield _video_decoder(models, clip)
+    yield from check_vaes(models, clip)
     models.release()
 
     exact = Settings(dtype=settings.dtype, attention={"backend": settings.attention.backend})
@@ -74,16 +74,6 @@ def _text_encoder(models: Models, clip: TrialClip) -> CheckResult:
     results = [library_text(models, clip.tokens.ids, dtype) for dtype in _precisions(models)]
     ours, theirs = (relative_error(rows, results[0]) for rows in (clip.work.text.cpu(), results[-1]))
     return CheckResult.of_errors("The text encoder against transformers", ours, theirs)
-
-
-def _video_decoder(models: Models, clip: TrialClip) -> CheckResult:
-    latents = clip.latents[:, :, :_CORNER, :_CORNER]
-    theirs = library_frames(models, latents)
-    ours = torch.from_numpy(np.concatenate(list(models.video_vae.decode(latents, models.tensors["vae"]))))
-    error = float((ours - theirs).square().mean().sqrt())  # rounding to whole levels alone gives 0.29
-    return CheckResult(
-        "The video decoder against diffusers", error <= 1, f"{error:.2f} levels of 255 RMS; the limit is 1"
-    )
 
 
 def _dit(models: Models, part: Part, clip: TrialClip, ours: tuple[Tensor, Tensor]) -> Iterator[CheckResult]:

@@ -2,14 +2,16 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from diffusers import AutoencoderKLMiniMaxH3, MiniMaxH3Transformer3DModel
+from diffusers import AutoencoderKLMiniMaxH3, AutoencoderKLMiniMaxH3Audio, MiniMaxH3Transformer3DModel
 from torch import Tensor, nn
 from transformers import Qwen3VLConfig, Qwen3VLModel
 
@@ -58,6 +60,24 @@ def library_frames(models: Models, latents: Tensor) -> Tensor:
     with _streamed(model, models.tensors["vae"], "", models.device, torch.float32):
         pixels = model.decode((latents * std + mean)[None].to(models.device)).sample[0].permute(1, 2, 3, 0).cpu()
     return 255 * (pixels * torch.tensor(PIXEL_STD) + torch.tensor(PIXEL_MEAN)).clamp(0, 1)
+
+
+def library_moments(models: Models, frames: np.ndarray) -> Tensor:
+    """The means and log variances of uint8 (frames, H, W, 3), encoded in float32."""
+    model = hollow(lambda: AutoencoderKLMiniMaxH3.from_config(models.configs.part("vae")))
+    pixels = ((torch.tensor(frames) / 255 - torch.tensor(PIXEL_MEAN)) / torch.tensor(PIXEL_STD)).permute(3, 0, 1, 2)
+    with _streamed(model, models.tensors["vae"], "", models.device, torch.float32):
+        return model.encode(pixels[None].to(models.device)).latent_dist.parameters[0].cpu()
+
+
+def library_sound(models: Models, samples: np.ndarray, latents: Tensor) -> tuple[Tensor, Tensor]:
+    """`samples`, (2, N), encoded; and `latents`, (2, latents, channels), decoded."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # diffusers' use of weight_norm
+        model = hollow(lambda: AutoencoderKLMiniMaxH3Audio.from_config(models.configs.part("audio_vae")))
+    mean, std = (torch.tensor(model.config[key]) for key in ("latents_mean", "latents_std"))
+    fill(model, models.tensors["audio_vae"], "", models.device, torch.float32)
+    encoded = model.encode(torch.tensor(samples, device=models.device)[:, None]).latent_dist.mode().mT.cpu()
+    return (encoded - mean) / std, model.decode((latents * std + mean).mT.to(models.device)).sample[:, 0].cpu()
 
 
 @contextmanager

@@ -24,6 +24,8 @@ _SHORT_EDGE = 384  # 1,764 rows of picture: quick, and enough for sparse attenti
 @dataclass(frozen=True, eq=False)
 class TrialClip:
     tokens: Tokens
+    frames: np.ndarray  # uint8 (T, H, W, 3)
+    samples: np.ndarray  # float32 (2, N)
     latents: Tensor  # the clean picture, (channels, t, h, w)
     work: Workload  # the DiT's inputs at STEP
     velocity: Tensor  # (rows, channels): what a perfect DiT would give for the picture
@@ -33,7 +35,8 @@ class TrialClip:
         geometry, device, tensors = models.configs.geometry, models.device, models.tensors
         cell = geometry.latent_scale * geometry.patch[1]
         height = max(min(geometry.short_edge, _SHORT_EDGE) // cell, 1) * cell
-        latents = models.video_vae.encode(_frames(height, 7 * height // (4 * cell) * cell), tensors["vae"])
+        drawn = _frames(height, 7 * height // (4 * cell) * cell)
+        latents = models.video_vae.encode(drawn, tensors["vae"])
         seconds = np.arange(geometry.audio_latents(_FRAMES) * geometry.audio_hop) / geometry.sample_rate
         hum = np.tile(0.3 * np.sin(2 * np.pi * 220 * seconds, dtype=np.float32), (2, 1))
         sound = models.audio_vae.encode(hum, tensors["audio_vae"])
@@ -48,7 +51,7 @@ class TrialClip:
         frames, down, across = (n // size for n, size in zip(latents.shape[1:], geometry.patch, strict=True))
         layout = build_layout(tokens.kinds, (), (frames, down, across), sound.shape[1], geometry.patch)
         work = Workload(layout, schedule, text.to(device, torch.float32), video[:0], audio[:0], video, audio)
-        return cls(tokens, latents, work, (clean[0] - noise[0]).to(device))
+        return cls(tokens, drawn, hum, latents, work, (clean[0] - noise[0]).to(device))
 
 
 def _frames(height: int, width: int) -> np.ndarray:

@@ -9,8 +9,10 @@ from h3.checkpoint.model_configs import find_model
 from h3.cli import main
 from h3.events import Monitor
 from h3.models.dit.model import Dit
+from h3.models.encoders import audio_vae
 from h3.models.encoders.text import TextEncoder
 from h3.models.encoders.tile_decoder import TileDecoder
+from h3.models.encoders.tile_encoder import TileEncoder
 from h3.verify import comparisons
 from h3.verify.integrity import check_files
 from tests.checkpoint.mock_hub import files_of
@@ -45,7 +47,8 @@ def failed(report):
 def test_sound_files_pass(verify, tmp_path):
     dit = write.quantised(write.prune(write.cast(write.original_dit(DEMO), torch.float32)), write.int8)[0]
     status, report = verify(write.save(dit, tmp_path / "minimax_h3_fl2va_pruned_int8_convrot.safetensors"))
-    assert (status, [mark for mark, _ in report.values()]) == (0, ["ok"] * 9 + ["-"] * 4), report
+    assert (status, [mark for mark, _ in report.values()]) == (0, ["ok"] * 7 + ["-"] + ["ok"] * 4 + ["-"] * 4), report
+    assert 40 < float(re.search(r"is (\S+) dB", report["The 8-bit video decoder"][1])[1]) < 80
     moved = [float(re.search(r"picture by (\S+)", report[f"{kind} linear layers"][1])[1]) for kind in ("INT8", "FP8")]
     assert 0 < moved[0] < moved[1] < 0.1
 
@@ -55,13 +58,18 @@ def test_a_wrong_order_and_faults_of_our_own_are_each_caught(verify, tmp_path, m
     monkeypatch.setattr(TextEncoder, "encode", lambda *given: encode(*given) * 1.01)
     monkeypatch.setattr(Dit, "_rope", lambda self, positions: rope(self, positions * 1.05))
     monkeypatch.setattr(TileDecoder, "__call__", lambda self, tiles: decode(self, tiles) * 1.05)
+    moments, wave = TileEncoder.__call__, audio_vae.decode_wave
+    monkeypatch.setattr(TileEncoder, "__call__", lambda *given: moments(*given) * 1.015)
+    monkeypatch.setattr(audio_vae, "decode_wave", lambda *given: wave(*given) * 1.015)
     path = write.save(write.original_dit(DEMO, interleaved=True), tmp_path / "minimax_h3_fl2va_bf16.safetensors")
     status, report = verify(path)
     assert (status, report["The order of Q, K and V"][1].endswith("Give --qkv-order interleaved")) == (1, True)
     assert failed(report) >= {
         "The order of Q, K and V",
         "The text encoder against transformers",
+        "The video encoder against diffusers",
         "The video decoder against diffusers",
+        "The audio VAE against diffusers",
         "The FL2VA DiT's picture against diffusers",
     }
 

@@ -27,7 +27,7 @@ class BlockKernels:
     swiglu: Callable[..., Rows]
     quantise: Callable[..., Rows]
     take: Callable[[Tensor, Tensor, torch.dtype], Rows]
-    hopper: bool = False  # whether 8-bit products may use the CUDA kernel for Hopper
+    hopper: bool = False  # whether 8-bit products and the video decoder may use the CUDA kernels for Hopper
 
 
 def choose_kernels(choice: Literal["auto", "triton", "torch"], device: torch.device) -> BlockKernels:

@@ -1,7 +1,6 @@
 """The transformer blocks of the video decoder. The residual stream, the norms and the gates are float32."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor
@@ -42,7 +41,8 @@ class DecoderBlocks:
         bits: int,
     ) -> None:
         self._config, self._kernels, self._dtype = config, kernels, dtype
-        self._fused = kernels.name == "triton" and dtype == torch.float16 and _suits_hopper(config, device)
+        released_heads = (config.decoder_attention_head_dim, config.decoder_rope_dim_ratio) == (64, 0.75)
+        self._fused = kernels.hopper and dtype == torch.float16 and released_heads and config.width % 256 == 0
         self._int8 = choose_product("int8" if bits == 8 else "plain", kernels)
         self._takes = torch.int8 if self._int8 else dtype
 
@@ -117,9 +117,3 @@ class DecoderBlocks:
             return self._int8.multiply(x, weight, self._dtype).add_(bias.to(self._dtype))
         assert isinstance(x, Tensor) and isinstance(weight, Tensor)
         return linear(x, weight, bias.to(self._dtype))
-
-
-def _suits_hopper(config: VideoVaeConfig, device: torch.device) -> bool:
-    heads = (config.decoder_attention_head_dim, config.decoder_rope_dim_ratio) == (64, 0.75)
-    hopper = device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
-    return heads and config.width % 256 == 0 and hopper and bool(find_spec("cuda") and find_spec("cuda.bindings"))

@@ -85,11 +85,12 @@ def test_a_padding_that_h3_lacks_is_refused(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("choice", ["auto", "triton"])
 @pytest.mark.parametrize(("bits", "most"), [(16, 0.2), (8, 2)])
-def test_the_gpus_kernels_decode_as_float32_does(device, bits, most):
+def test_the_gpus_kernels_decode_as_float32_does(device, choice, bits, most):
     config, clips = {"decoder_num_attention_heads": 4, "decoder_num_layers": 3}, []
     latents = torch.randn(24, 7, 16, 20, generator=torch.Generator().manual_seed(0))
-    for kernels, dtype, own_bits in (("torch", torch.float32, 16), ("triton", torch.float16, bits)):
+    for kernels, dtype, own_bits in (("torch", torch.float32, 16), (choice, torch.float16, bits)):
         vae = VideoVae(config, choose_kernels(kernels, device), device, dtype)
         vae.set_decoder_bits(own_bits)
         clips.append(np.concatenate(list(vae.decode(latents, SeededTensors(vae.wanted.shapes, device)))))
