@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,11 +14,11 @@ from h3.bench.watched import watched_clip
 from h3.bench.workloads import TEXT_ROWS
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import USUAL_STEPS
-from h3.models.encoders.decoder_blocks import DecoderBlocks
 from h3.pipeline import Pipeline
 from h3.request import Request
 
 SMALL = {"max_gpu": 8, "max_host": 16}
+PORTABLE: dict[str, Any] = {"kernels": "triton", "attention": {"backend": "triton"}}  # none of Hopper's own kernels
 
 
 def run() -> dict[str, Any]:
@@ -49,17 +48,11 @@ def compare(model: Path, loras: Path, preset: str, steps: int, whole: int) -> di
     }
 
 
-def portable_decoder() -> AbstractContextManager[object]:
-    """A video decoder that is built in this block chooses its kernels as on an RTX 4090."""
-    as_on_ada = patch("torch.cuda.get_device_capability", lambda *_: (8, 9))
-    return patch.object(DecoderBlocks, "__init__", as_on_ada(DecoderBlocks.__init__))
-
-
 def one_clip(model: Path, loras: Path, preset: str, steps: int, memory: dict[str, int]) -> dict[str, Any]:
-    """A new pipeline, with no cache on disk. No kernel is Hopper's own, in the DiT or in the decoder."""
+    """A new pipeline, with no cache on disk."""
     reset_peak()
-    settings: dict[str, Any] = {"memory": memory, "attention": {"backend": "triton"}, "files": {"loras": loras}}
-    with portable_decoder(), patch.dict(os.environ, H3_CACHE_GIB="0"):
+    settings: dict[str, Any] = PORTABLE | {"memory": memory, "files": {"loras": loras}}
+    with patch.dict(os.environ, H3_CACHE_GIB="0"):
         pipeline = Pipeline.from_pretrained(model, preset, **settings)
         figures = watched_clip(pipeline, Request(prompt="a" * TEXT_ROWS, steps=steps, seed=0), host=True)
     pipeline.models.release()
