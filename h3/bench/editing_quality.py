@@ -37,37 +37,43 @@ def run(model: str = DEMO) -> dict[str, Any]:
     """Each figure is its least, median and most over the plots."""
     travelling = [number for number in range(HELD_OUT) if plots()[1][number].direction != "nowhere"][:_CASES]
     rows = each_case(partial(judge, model, set(travelling[:_DRIFT_CASES])), travelling)
+    features = {feature: figures for row in rows for feature, figures in row.items()}
     return {"plots": len(rows)} | {
         feature: {name: _spread([row[feature][name] for row in rows if feature in row]) for name in figures}
-        for feature, figures in rows[0].items()
+        for feature, figures in features.items()
     }
 
 
 def judge(model: str, drifting: set[int], number: int) -> dict[str, dict[str, Any]]:
     pipeline, case = _pipeline(model), HeldOutCase(number)
-    plain = pipeline.generate(case.text)
-    checks = {"guide": guide, "sound": own_sound, "retake": retake, "join": join, "upscale": upscale}
-    return {
-        name: check(pipeline, case, plain)
-        for name, check in (checks | ({"drift": drift} if number in drifting else {})).items()
-    }
+    plain, plot = pipeline.generate(case.text), case.scene.plot
+    # A shape that hops along its own course passes each place several times, so no picture names one moment of it.
+    returns = plot.bounces and plot.direction in ("up", "down")
+    checks = {"guide, of a shape that returns" if returns else "guide": guide, "sound": own_sound, "retake": retake}
+    checks |= {"join": join, "upscale": upscale} | ({"drift": drift} if number in drifting else {})
+    return {name: check(pipeline, case, plain) for name, check in checks.items()}
 
 
 def guide(pipeline: Pipeline, case: HeldOutCase, plain: Clip) -> dict[str, Any]:
     """The guide shows the scene at its time or a second later, from a start that the prompt does not give."""
     rng = Random(case.text.seed)
-    frame = rng.randrange(FPS, 4 * FPS)
-    wanted = picture(replace(case.scene, since=rng.choice((0, 1))), CANVAS, frame / FPS)
+    frame, scene = rng.randrange(FPS, 4 * FPS), replace(case.scene, since=rng.choice((0, 1)))
+    wanted = picture(scene, CANVAS, frame / FPS)
     guided = pipeline.generate(case.text.replace(guides=[Guide(wanted, frame / FPS)]))
+    true = np.stack([picture(scene, CANVAS, number / FPS) for number in range(len(plain.frames))])
+    best = pipeline.decode(pipeline.encode(replace(plain, frames=true, latents=None)))
 
     def miss(clip: Clip) -> int:
         return abs(int(np.square(clip.frames - np.asarray(wanted, np.float32)).mean((1, 2, 3)).argmin()) - frame)
 
+    centres = track(shape_pixels(np.stack([true[frame], guided.frames[frame]])))[1]
     return {
         "frames between its time and the most like it": miss(guided),
         "within a frame": miss(guided) <= 1,
+        "pixels between the shapes' centres at its time": float(np.linalg.norm(centres[1] - centres[0])),
         "PSNR at its time": psnr(guided.frames[frame][None], np.asarray(wanted)[None]),
         "control: frames": miss(plain),
+        "control: the true scene through the VAE is within a frame": miss(best) <= 1,
     }
 
 
@@ -124,6 +130,7 @@ def join(pipeline: Pipeline, case: HeldOutCase, plain: Clip) -> dict[str, Any]:
         "step in loudness": loudness_step,
         "both at most 2": max(picture_step, loudness_step) <= 2,
         "control: the picture at a cut": cut[0],
+        "control: both at most 2, two chunks before the join": max(_steps(plain, len(plain.frames) - 34)) <= 2,
     }
 
 

@@ -1,8 +1,9 @@
-"""A retake, an extension and an upscale of a Std clip under `turbo4`, at full size with random weights."""
+"""An extension and an upscale of a Std clip under `turbo4`, at full size with random weights."""
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,25 +21,26 @@ from h3.request import Request
 
 
 def run() -> dict[str, Any]:
+    with first_take() as (pipeline, _, source):
+        upscale = partial(pipeline.upscale, source, upscaler=write_upscaler(source.parent))
+        return {
+            "an upscale to 1440p": timed_change(source, upscale),
+            "an extension by 30 s": timed_change(source, partial(pipeline.extend, source, seconds=30, seed=1)),
+        }
+
+
+@contextmanager
+def first_take() -> Iterator[tuple[Pipeline, Request, Path]]:
+    """A clip with its latents beside it. Making it loads the weights and compiles the kernels."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         pipeline = Pipeline.from_pretrained(write_model(folder / "model"), "turbo4")
         request = Request(prompt="a" * TEXT_ROWS, seed=0, loras=write_turbo(folder, DitConfig()))
-        source, upscaler = folder / "source.mp4", write_upscaler(folder)
-        pipeline.generate(request, output=source, keep_latents=True)  # loads the weights and compiles the kernels
-        works: dict[str, Callable[..., Clip]] = {
-            "a plain clip": partial(pipeline.generate, request),
-            "a retake of 2 to 3.5 s": partial(pipeline.edit, source, during=(2, 3.5), seed=1),
-            "the same with context = 0.5": partial(pipeline.edit, source, during=(2, 3.5), context=0.5, seed=1),
-            "an upscale to 1440p": partial(pipeline.upscale, source, upscaler=upscaler),
-            "an extension by 30 s": partial(pipeline.extend, source, seconds=30, seed=1),
-        }
-        figures = {name: _timed(work, folder / "out.mp4") for name, work in works.items()}
-    plain, retake = (sum(figures[name]["steps, s"]) for name in list(works)[:2])
-    return figures | {"a retake's forwards over a plain clip's": retake / plain}
+        pipeline.generate(request, output=folder / "source.mp4", keep_latents=True)
+        yield pipeline, request, folder / "source.mp4"
 
 
-def _timed(work: Callable[..., Clip], output: Path) -> dict[str, Any]:
+def timed_change(source: Path, work: Callable[..., Clip]) -> dict[str, Any]:
     steps, last = [], [0.0]
 
     def watch(progress: Progress) -> None:
@@ -48,7 +50,7 @@ def _timed(work: Callable[..., Clip], output: Path) -> dict[str, Any]:
 
     torch.cuda.reset_peak_memory_stats()
     start = time.perf_counter()
-    clip = work(output=output, on_progress=watch)
+    clip = work(output=source.with_stem("changed"), on_progress=watch)
     return {
         "clip": f"{clip.record.width}x{clip.record.height}, {clip.record.frames} frames",
         "in all, s": time.perf_counter() - start,

@@ -40,6 +40,7 @@ NAMES = {
     "samplers": "sampler_quality",
     "editing": "editing_quality",
     "editing-speed": "editing_speed",
+    "retake": "retake_speed",
     "story": "long_story",
 }
 _CPU_TOO = ("expansion", "serve", "gallery", "demo", "samplers", "editing", "story")

@@ -120,15 +120,15 @@ EDITING_BUCKETS = (
     Bucket(WIDE, 56, 400, 64, "held"),
 )
 
+STEPS = {"text": 300, "video": 2000, "audio": 800, "dit": 4000, "editing": 3500, "steady": 1500, "joins": 800}
+
 
 @dataclass(frozen=True)
 class Plan:
     folder: Path
     device: torch.device
     seed: int = 0
-    steps: dict[str, int] = field(
-        default_factory=lambda: {"text": 300, "video": 2000, "audio": 800, "dit": 4000, "editing": 3500}
-    )
+    steps: dict[str, int] = field(default_factory=STEPS.copy)
     buckets: tuple[Bucket, ...] = BUCKETS
     editing_buckets: tuple[Bucket, ...] = EDITING_BUCKETS
     prompts_per_clip: int = 4

@@ -51,18 +51,8 @@ def train_video(plan: Plan) -> AutoencoderKLMiniMaxH3:
         nn.init.constant_(block.scale2, 0.3)
     nn.init.zeros_(vae.decoder.proj_out.weight)
 
-    def clips(scenes: Sequence[Scene], size: Size) -> Tensor:
-        times = 6 * torch.rand(len(scenes), 1) + torch.arange(GEOMETRY.frames(0)) / FPS
-        return pixels(scenes, size, times.to(plan.device))
-
     def loss(rng: Random, progress: float) -> Tensor:
-        size, count = (_CLOSE_UP, 8) if progress < _CLOSE_UPS else (rng.choice((WIDE, WIDE, TALL, SQUARE)), 4)
-        frames = clips([_varied(rng, size) for _ in range(count)], size)
-        with plan.autocast():
-            decoded = vae.decode(_shaken(encode_video(vae, frames))).sample
-        mean, std = _statistics(frames)
-        error = decoded.float() * std + mean - frames
-        return 100 * error.square().mean() + error.abs().mean()
+        return penalty(round_trip_error(plan, vae, rng, close_up=progress < _CLOSE_UPS))
 
     fit(plan, "video", vae, loss, lr=4e-3)
     vae.requires_grad_(False)
@@ -71,7 +61,7 @@ def train_video(plan: Plan) -> AutoencoderKLMiniMaxH3:
     vae.quant_conv.bias.chunk(2)[1].fill_(-30)
     rng = plan.seeded("video statistics")
     scenes = [[draw_scene(rng)[0] for _ in range(8)] for _ in range(8)]
-    _register_statistics(vae, torch.cat([encode_video(vae, clips(some, WIDE)) for some in scenes]))
+    _register_statistics(vae, torch.cat([encode_video(vae, _clips(plan, some, WIDE)) for some in scenes]))
     return vae.half()
 
 
@@ -86,13 +76,35 @@ def train_audio(plan: Plan) -> AutoencoderKLMiniMaxH3Audio:
 
     def loss(rng: Random, progress: float) -> Tensor:
         sound = sounds(rng, 6)
-        error = vae.decode(_shaken(encode_audio(vae, sound))).sample.view_as(sound) - sound
-        return 100 * error.square().mean() + error.abs().mean()
+        return penalty(vae.decode(shaken(encode_audio(vae, sound))).sample.view_as(sound) - sound)
 
     fit(plan, "audio", vae, loss, lr=4e-3)
     vae.requires_grad_(False)
     _register_statistics(vae, encode_audio(vae, sounds(plan.seeded("audio statistics"), 128)))
     return vae
+
+
+def round_trip_error(plan: Plan, vae: AutoencoderKLMiniMaxH3, rng: Random, *, close_up: bool) -> Tensor:
+    """(clips, 3, frames, H, W), of a batch that is drawn here."""
+    size, count = (_CLOSE_UP, 8) if close_up else (rng.choice((WIDE, WIDE, TALL, SQUARE)), 4)
+    frames = _clips(plan, [_varied(rng, size) for _ in range(count)], size)
+    with plan.autocast():
+        decoded = vae.decode(shaken(encode_video(vae, frames))).sample
+    mean, std = _statistics(frames)
+    return decoded.float() * std + mean - frames
+
+
+def penalty(error: Tensor) -> Tensor:
+    return 100 * error.square().mean() + error.abs().mean()
+
+
+def shaken(latents: Tensor) -> Tensor:
+    return latents + _NOISE * latents.std([0, *range(2, latents.ndim)], keepdim=True) * torch.randn_like(latents)
+
+
+def _clips(plan: Plan, scenes: Sequence[Scene], size: Size) -> Tensor:
+    times = 6 * torch.rand(len(scenes), 1) + torch.arange(GEOMETRY.frames(0)) / FPS
+    return pixels(scenes, size, times.to(plan.device))
 
 
 def _varied(rng: Random, size: Size) -> Scene:
@@ -101,10 +113,6 @@ def _varied(rng: Random, size: Size) -> Scene:
     if kind < 0.2:
         scene = replace(scene, ground=any_ground(scene.rgb, rng))
     return portrait(scene, size, rng.uniform(0.3, 0.95)) if 0.15 < kind < 0.25 else scene
-
-
-def _shaken(latents: Tensor) -> Tensor:
-    return latents + _NOISE * latents.std([0, *range(2, latents.ndim)], keepdim=True) * torch.randn_like(latents)
 
 
 def _statistics(like: Tensor) -> Tensor:
