@@ -141,7 +141,7 @@ class Pipeline:
                 clip = self.generate(request.replace(seed=seed + number), output=path, **options)
                 request = request.replace(prompt=clip.record.expanded_prompt or request.prompt, expand=False)
                 if self.world.rank == 0:
-                    strips.append(strip(clip, f"Take {number + 1}, seed {clip.seed}"))
+                    strips.append(strip(clip.frames, f"Take {number + 1}, seed {clip.seed}"))
                     write_sheet(strips, sheet)
                 yield clip
 

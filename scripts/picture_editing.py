@@ -25,5 +25,5 @@ clips = {
 rows = []
 for title, clip in clips.items():
     small = np.stack([np.asarray(Image.fromarray(frame).resize((160, 96))) for frame in clip.frames])
-    rows.append(np.asarray(strip(h3.Clip(small, clip.audio, clip.sample_rate, clip.record, {}), title)))
+    rows.append(np.asarray(strip(small, title)))
 Image.fromarray(np.concatenate(rows)).save(Path(sys.argv[1]), optimize=True)

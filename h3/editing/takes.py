@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from h3.clip import Clip
 from h3.errors import InputError
 from h3.media import replacing
 from h3.request import MAX_TAKES
@@ -23,9 +22,9 @@ def take_paths(output: Path, count: int) -> list[Path]:
     return [*clips, output.with_name(f"{output.stem}-takes.jpg")]
 
 
-def strip(clip: Clip, title: str) -> Image.Image:
+def strip(all_frames: np.ndarray, title: str) -> Image.Image:
     """One row of the sheet: frames from the first to the last, under the take's name."""
-    frames = [Image.fromarray(clip.frames[round(at)]) for at in np.linspace(0, len(clip.frames) - 1, _COLUMNS)]
+    frames = [Image.fromarray(all_frames[round(at)]) for at in np.linspace(0, len(all_frames) - 1, _COLUMNS)]
     for frame in frames:
         frame.thumbnail((_WIDEST, _WIDEST))
     width, height = frames[0].size
