@@ -121,16 +121,16 @@ def retake(pipeline: Pipeline, case: HeldOutCase, plain: Clip) -> dict[str, Any]
 
 
 def join(pipeline: Pipeline, case: HeldOutCase, plain: Clip) -> dict[str, Any]:
-    picture_step, loudness_step = _steps(pipeline.extend(plain, seconds=3.5, seed=1000), len(plain.frames))
-    cut = _steps(
-        replace(plain, frames=np.concatenate([plain.frames] * 2), audio=np.tile(plain.audio, 2)), len(plain.frames)
-    )
+    longer, end = pipeline.extend(plain, seconds=3.5, seed=1000), len(plain.frames)
+    picture_step, loudness_step = _steps(longer, end)
+    cut = _steps(replace(plain, frames=np.concatenate([plain.frames] * 2), audio=np.tile(plain.audio, 2)), end)
     return {
         "step in the picture": picture_step,
         "step in loudness": loudness_step,
         "both at most 2": max(picture_step, loudness_step) <= 2,
+        "the largest step in loudness within two frames": max(_steps(longer, end + n)[1] for n in range(-2, 3)),
         "control: the picture at a cut": cut[0],
-        "control: both at most 2, two chunks before the join": max(_steps(plain, len(plain.frames) - 34)) <= 2,
+        "control: both at most 2, two chunks before the join": max(_steps(longer, end - 34)) <= 2,
     }
 
 

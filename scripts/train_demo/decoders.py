@@ -14,6 +14,8 @@ from scripts.train_demo.plan import GEOMETRY, Plan
 
 _STEADINESS = 6  # the weight of the error's change from frame to frame, against the error's own
 _SOUNDS, _LATENTS = 6, 24  # in a batch, and in each sound
+_EDGE = 3  # latents at a sound's end that differ from those of a longer one
+_NOISE_SHARE = 0.4  # of the first training's noise, which would hide that difference
 
 
 def steady_video(plan: Plan) -> AutoencoderKLMiniMaxH3:
@@ -37,9 +39,12 @@ def join_audio(plan: Plan) -> AutoencoderKLMiniMaxH3Audio:
 
     def loss(rng: Random, progress: float) -> Tensor:
         whole = samples([draw_scene(rng)[0] for _ in range(_SOUNDS)], (40 + _LATENTS) * hop, plan.device)
-        sound, join = whole.narrow(2, rng.randrange(40) * hop, _LATENTS * hop), rng.randint(6, _LATENTS)
-        before, after = vaes.encode_audio(vae, sound[..., : join * hop]), vaes.encode_audio(vae, sound)[..., join:]
-        return vaes.penalty(vae.decode(vaes.shaken(torch.cat([before, after], 2))).sample.view_as(sound) - sound)
+        sound = whole.narrow(2, rng.randrange(40) * hop, _LATENTS * hop)
+        latents = vaes.encode_audio(vae, sound)
+        for join in range(rng.randint(4, 10), _LATENTS + 1, 7):
+            latents[..., join - _EDGE : join] = vaes.encode_audio(vae, sound[..., : join * hop])[..., -_EDGE:]
+        noisy = latents.lerp(vaes.shaken(latents), _NOISE_SHARE)
+        return vaes.penalty(vae.decode(noisy).sample.view_as(sound) - sound)
 
-    fit(plan, "joins", vae, loss, lr=1e-3)
+    fit(plan, "joins", vae, loss, lr=3e-3)
     return vae
