@@ -2,7 +2,6 @@
 
 from random import Random
 
-import torch
 from diffusers import AutoencoderKLMiniMaxH3, AutoencoderKLMiniMaxH3Audio
 from torch import Tensor
 
