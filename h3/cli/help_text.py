@@ -54,7 +54,7 @@ class ProgramHelp(TyperGroup):
         left = dict(self.commands)
         for title, names in (_JOBS | {"Others": tuple(left)}).items():
             _section(formatter, title, [(name, left.pop(name).help or "") for name in names if name in left])
-        formatter.write("\n`h3 COMMAND --help` has its examples and flags.\n")
+        formatter.write("\n`h3 COMMAND --help` has its examples and flags. docs/guide.md is the place to start.\n")
 
 
 def _open(formatter: Any, usage: str, summary: str | None, examples: str) -> None:
