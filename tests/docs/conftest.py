@@ -82,7 +82,6 @@ def given(tmp_path_factory):
         language_model = stack.enter_context(chat.serve())
         language_model.script = [chat.GOOD]
         stand_ins.only_our_servers(patch, ports := {hub_port, language_model.server_port})
-        stand_ins.shorten_sound(patch)
         stand_ins.one_rank(patch)
         patch.setattr("h3.serve.app.run", stand_ins.open_and_close)
         dit = packagings.original_dit(folder / "demo")

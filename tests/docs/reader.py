@@ -24,7 +24,7 @@ from tests.docs.belongings import provide
 from tests.docs.commands import parse
 from tests.docs.pages import ROOT
 from tests.docs.shell import commands_in
-from tests.docs.stand_ins import KEY, shrink_jobs
+from tests.docs.stand_ins import KEY, shorten_sound, shrink_jobs
 
 # What is not run, by a pattern for the command or the Python block. Its h3 flags and its imports are still checked.
 NOT_RUN = {
@@ -52,6 +52,8 @@ class Reader:
                 Path(block.file).write_text(block.text, encoding="utf-8")
             with pytest.MonkeyPatch.context() as patch:
                 shrink_jobs(patch, steps=2 if block.language == "python" else 1)  # callbacks see a second step
+                if "h3 verify" not in block.text:  # it compares the decoded sound with diffusers'
+                    shorten_sound(patch)
                 actions[block.language](block)
         except BaseException as error:
             error.add_note(f"In the block at {block.where}")
