@@ -88,7 +88,7 @@ class Record:
             raise InputError(f"The record in {source} is damaged.")
         check_version(stored.get("format"), FORMAT, source)
         try:
-            return _validator(cls).validate_python(stored)
+            return _validator().validate_python(stored)
         except ValidationError as error:
             problem = error.errors()[0]
             fault = "lacks" if problem["type"] == "missing" else "is damaged at"
@@ -210,6 +210,6 @@ def settings_json(settings: Settings) -> dict[str, Any]:
 
 
 @cache
-def _validator(kind: type[Record]) -> TypeAdapter[Record]:
+def _validator() -> TypeAdapter[Record]:
     """Building it takes far longer than using it, and a batch reads a record for each clip."""
-    return TypeAdapter(kind)
+    return TypeAdapter(Record)

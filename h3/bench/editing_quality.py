@@ -60,7 +60,7 @@ def guide(pipeline: Pipeline, case: HeldOutCase, plain: Clip) -> dict[str, Any]:
     frame, scene = rng.randrange(FPS, 4 * FPS), replace(case.scene, since=rng.choice((0, 1)))
     wanted = picture(scene, CANVAS, frame / FPS)
     guided = pipeline.generate(case.text.replace(guides=[Guide(wanted, frame / FPS)]))
-    true = np.stack([picture(scene, CANVAS, number / FPS) for number in range(len(plain.frames))])
+    true = np.stack([np.asarray(picture(scene, CANVAS, number / FPS)) for number in range(len(plain.frames))])
     best = pipeline.decode(pipeline.encode(replace(plain, frames=true, latents=None)))
 
     def miss(clip: Clip) -> int:

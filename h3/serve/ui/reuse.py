@@ -102,7 +102,8 @@ def _differences(made_with: dict[str, Any], preset: dict[str, Any]) -> list[str]
     open_ended = {"fp8", "linear"} if "auto" in (preset["fp8"], preset["linear"]) else set()
     if made_with["turbo"]:
         open_ended |= {"video_shift", "audio_shift", "turbo"}
-    return [name for name, value in preset.items() if name not in open_ended and made_with[name] != value]
+    either = preset | made_with  # some settings are stored only when they are not at their default
+    return [name for name in either if name not in open_ended and made_with.get(name) != preset.get(name)]
 
 
 def form_of_request(service: Service, request: Request, preset: str, canvas: str, notes: list[str]) -> Form:
