@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from h3.attention import Attention
+from h3.attention.base import Rounding
 from h3.attention.sparse import Sparse
 from h3.core.layout import Layout
 from h3.events import Monitor
@@ -39,6 +40,11 @@ class Meter:
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         self._calls += 1
         return self._attention(q, k, v, step=step, layer=layer)
+
+    def rounding(self, *, step: int, layer: int) -> Rounding | None:
+        rounding = self._attention.rounding(step=step, layer=layer)
+        self._calls += rounding is not None  # it is used in place of a call
+        return rounding
 
     def _choose(self, scores: Tensor, counts: Tensor, **options: Any) -> Kept:
         self._dropped.append(1 - counts.float().mean() / scores.shape[-1])

@@ -11,9 +11,9 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from h3.errors import InputError
+from h3.errors import InputError, one_line
 from h3.parallel.devices import choose_device
-from h3.parallel.ranks import Ranks, describe
+from h3.parallel.ranks import RankError, Ranks, describe
 from h3.parallel.watchdog import SILENCE, OnAbort, Watchdog
 from h3.parallel.world import World
 
@@ -24,6 +24,11 @@ _LOOPBACK = "127.0.0.1"
 # The timeout of messages between CPUs. It is long because a rank may wait for a download, or for another replica's
 # clips. A rank that has died or hung is found by the watchdog instead.
 _WAIT = timedelta(days=30)
+CONNECTING = 60.0  # seconds from when every rank has turned up until the first transfers have ended
+_ADVICE = (
+    "On one host, try NCCL_P2P_DISABLE=1: direct copies between GPUs hang where IOMMU or ACS is on. On several, set "
+    "GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the network interface that joins them."
+)
 
 
 @dataclass(frozen=True)
@@ -92,13 +97,14 @@ def take_place(
     watchdog = Watchdog(store.clone(), place.rank, place.ranks, silence, on_abort)
     try:
         device = check_place(place, ulysses, name)
-        _connect(store, place, device, shared=_is_one_gpu(name))
-        control, _ = dist.new_subgroups(ulysses or place.ranks, timeout=_WAIT)
-        data = control
-        if device.type == "cuda":
-            data, _ = dist.new_subgroups(ulysses or place.ranks, timeout=PATIENCE, backend="nccl")
-        everyone = Ranks(store, dist.group.WORLD, dist.group.WORLD, device)
-        world = Ranks(store, control, data, device, everyone)
+        _set_environment(place, device, shared=_is_one_gpu(name))
+        store.set(f"here/{place.rank}", "")
+        store.wait([f"here/{rank}" for rank in range(place.ranks)], PATIENCE)
+        with watchdog.limit(CONNECTING, f"The ranks could not reach each other within {CONNECTING:g} s. {_ADVICE}"):
+            try:
+                world = _connect(store, place, ulysses or place.ranks, device)
+            except RuntimeError as error:
+                raise RankError(f"Rank {place.rank} could not connect: {one_line(error)} {_ADVICE}") from error
         world.on_host, world.device_named = place.local_ranks, name is not None
         yield world
         dist.barrier()
@@ -128,7 +134,7 @@ def _is_one_gpu(name: DeviceName) -> bool:
     return name is not None and torch.device(name).index is not None
 
 
-def _connect(store: dist.Store, place: RankPlace, device: torch.device, *, shared: bool) -> None:
+def _set_environment(place: RankPlace, device: torch.device, *, shared: bool) -> None:
     if place.local_ranks == place.ranks and sys.platform == "linux":  # one host needs no port open to the network
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
@@ -136,4 +142,15 @@ def _connect(store: dist.Store, place: RankPlace, device: torch.device, *, share
         torch.cuda.set_device(device)
         if shared and place.local_ranks > 1:  # NCCL refuses two ranks on one GPU unless they seem to be on two hosts
             os.environ["NCCL_HOSTID"] = f"h3-rank-{place.rank}"
+
+
+def _connect(store: dist.Store, place: RankPlace, size: int, device: torch.device) -> Ranks:
+    """This rank's world of `size`. It has made its first transfers, so a plan made now sees what memory NCCL leaves."""
     dist.init_process_group("gloo", store=store, rank=place.rank, world_size=place.ranks, timeout=_WAIT)
+    data = control = dist.new_subgroups(size, timeout=_WAIT)[0]
+    if device.type == "cuda":
+        data, _ = dist.new_subgroups(size, timeout=PATIENCE, backend="nccl")
+    world = Ranks(store, control, data, device, Ranks(store, dist.group.WORLD, dist.group.WORLD, device))
+    if size > 1:
+        world.warm_up()
+    return world

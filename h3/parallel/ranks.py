@@ -13,6 +13,8 @@ from h3.parallel.world import World
 
 T = TypeVar("T")
 
+_WARM_UP = 4 << 20  # bytes for each rank: enough for NCCL to spread a transfer over all its channels
+
 
 class RankError(RuntimeError):
     """A failure has left the ranks at different points, so they cannot run another job.
@@ -80,6 +82,13 @@ class Ranks(World):
         parts = list(rows.new_empty(self.size, *padded.shape))
         dist.all_gather(parts, padded, group=self._data)
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+
+    def warm_up(self) -> None:
+        """Make each kind of transfer once. NCCL connects, and takes its GPU memory, only when a kind is first used."""
+        for size in (256, _WARM_UP):  # it has other ways for small transfers than for large ones
+            sent, ones = torch.zeros(self.size, size, dtype=torch.uint8, device=self.device), [1] * self.size
+            self.all_to_all(received := torch.empty_like(sent), sent, ones, ones)
+            self.gather(received[:1], ones)[-1, -1].item()  # waits for the device
 
     def _meet(self, error: H3Error | None) -> None:
         """Wait for all ranks, and tell them this rank's `error`, if it has one.

@@ -4,8 +4,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import torch.distributed as dist
@@ -33,8 +33,19 @@ class Watchdog:
         self._on_abort = on_abort
         self._store, self._rank, self._size, self._silence = store, rank, size, silence
         self._stopped = threading.Event()
+        self._beats = 0
+        self._deadline: tuple[float, str] | None = None  # in beats, and the cause to post then
         self._thread = threading.Thread(target=self._watch, name="h3-watchdog", daemon=True)
         self._thread.start()
+
+    @contextmanager
+    def limit(self, seconds: float, cause: str) -> Iterator[None]:
+        """End all ranks with `cause` if the block takes longer than `seconds`."""
+        self._deadline = self._beats + seconds / _BEAT, cause
+        try:
+            yield
+        finally:
+            self._deadline = None
 
     def stop(self) -> None:
         self._stopped.set()
@@ -58,13 +69,15 @@ class Watchdog:
         watched, beats, quiet = (self._rank + 1) % self._size, -1, 0
         try:
             while not self._stopped.wait(_BEAT):
-                self._store.add(f"beat/{self._rank}", 1)
+                self._beats = self._store.add(f"beat/{self._rank}", 1)
                 before, beats = beats, self._store.add(f"beat/{watched}", 0)
                 # Silence is counted in this rank's own beats, not in real time, so that suspending and resuming all the
                 # ranks together does not look like a failure.
                 quiet = quiet + 1 if beats == before else 0
                 if quiet * _BEAT > (limit := self._silence if beats else _FIRST_BEAT):
                     first_cause(self._store, f"Rank {watched} has been silent for {limit:g} s.")
+                if (deadline := self._deadline) and self._beats > deadline[0]:
+                    first_cause(self._store, deadline[1])
                 if self._store.check(["cause"]):
                     self._abort(self._store.get("cause").decode())
         except dist.DistError:

@@ -1,6 +1,8 @@
 """Streams and NCCL. The ranks share one card, so these need only one."""
 
 import hashlib
+import os
+import re
 
 import numpy as np
 import pytest
@@ -15,10 +17,10 @@ from h3.config.presets import load_settings
 from h3.core.geometry import Geometry, Size
 from h3.core.layout import Kind, build_layout
 from h3.kernels.block import Rope, choose_kernels
-from h3.parallel import World
+from h3.parallel import World, join
 from h3.parallel.groups import head_groups
 from h3.parallel.ulysses import Projected, plan_exchange
-from tests.parallel.ranks import on_ranks
+from tests.parallel.ranks import on_ranks, processes
 
 pytestmark = pytest.mark.gpu
 
@@ -73,7 +75,11 @@ def exchanges(world, name):
             qkv = draw(layout.rows, 3, heads, 128).bfloat16()
             expected = alone(Projected(qkv, gains, ropes[0], 1e-5), qkv.dtype, step=1, layer=repeat % 3)[own]
             # One stream is held back, on one rank or all, so that a missing wait reads too early.
-            streams = [torch.cuda.current_stream(), world.streams.link, *map(world.streams.lane, range(4))]
+            streams = [
+                torch.cuda.current_stream(),
+                world.streams.link,
+                *map(world.streams.lane, range(4)),
+            ]
             if repeat < len(streams) or world.rank == 1:
                 with streams[repeat % len(streams)]:
                     torch.cuda._sleep(30_000_000)
@@ -88,6 +94,22 @@ def all_exchanges(world):
 
 def test_the_exchange_over_nccl_equals_one_rank_whichever_stream_is_late():
     assert on_ranks(3, all_exchanges, device="cuda:0") == [{name: [] for name in BACK_ENDS}] * 3
+
+
+def transfers_after_joining():
+    os.environ["NCCL_DEBUG"] = "INFO"
+    with join(device="cuda:0") as world:
+        os.write(1, b"joined\n")
+        sent = torch.zeros(2, 1 << 26, dtype=torch.uint8, device=world.device)
+        world.all_to_all(torch.empty_like(sent), sent, [1, 1], [1, 1])
+        world.gather(sent[:1], [1, 1])[-1, -1].item()
+
+
+def test_nccl_has_opened_its_channels_before_anything_is_planned():
+    for rank in processes(2, transfers_after_joining):
+        assert rank.status == 0, rank.stderr
+        before, after = rank.stdout.split("joined\n")
+        assert re.search("Channel .* via", before) and not re.search("Channel .* via", after)
 
 
 def clips(world, model, output):

@@ -6,8 +6,11 @@ import threading
 from unittest.mock import patch
 
 import pytest
+import torch.distributed as dist
 
 import h3
+from h3.parallel import joining
+from h3.parallel.ranks import Ranks
 from h3.parallel.ulysses import Exchange
 from tests.parallel.ranks import joined, processes
 
@@ -44,3 +47,16 @@ def test_a_silent_rank_ends_every_replica(number):
     first, _, third = processes(3, joined, options, signal_rank_1, number, awaited=[0, 2])
     for rank in (first, third):
         assert rank.status == 1 and "Rank 1 has been silent for 3 s" in rank.stderr
+
+
+def join_over_a_broken_link(hangs):
+    effect = (lambda *_: threading.Event().wait()) if hangs else dist.DistBackendError("unhandled system error")
+    with patch.object(Ranks, "all_to_all", side_effect=effect), patch.object(joining, "CONNECTING", 1 if hangs else 60):
+        joined({"device": "cpu"}, lambda world: None)
+
+
+@pytest.mark.parametrize(("hangs", "cause"), [(True, "within 1 s"), (False, "unhandled system error")])
+def test_a_broken_link_ends_the_ranks_as_they_join_and_says_what_to_try(hangs, cause):
+    for rank in processes(2, join_over_a_broken_link, hangs):
+        assert rank.status == 1
+        assert all(words in rank.stderr for words in (cause, "NCCL_P2P_DISABLE", "GLOO_SOCKET_IFNAME"))
