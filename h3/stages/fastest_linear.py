@@ -1,34 +1,27 @@
 """Settle `auto` linear layers by timing each product that the card has. The times are kept for the next run."""
 
-import json
 import logging
 import platform
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from itertools import pairwise
-from pathlib import Path
 
 import torch
 
 from h3.checkpoint.model_configs import DitConfig
 from h3.config.linear_settings import Arithmetic
 from h3.config.settings import Settings
+from h3.core.disk_cache import DiskCache
 from h3.errors import InputError, one_line
 from h3.kernels.block import BlockKernels
 from h3.kernels.product import choose_product
-from h3.media import replacing
 from h3.planning.linear_choice import candidates, settle_linear
 from h3.planning.machine import Machine
-from h3.planning.timings import timings_path
 
 log = logging.getLogger(__name__)
 
-Rates = dict[str, float]  # TFLOP/s by arithmetic, and 0 for one that does not run
-
 _REVISION = 2  # raise it when a product's speed changes
-_MOST_KEPT = 16  # cards and library versions
 _ROWS, _WIDTH, _OUTPUTS = 4096, 5376, 7168  # a tenth of Std's rows through one of Q, K and V: 250 MiB while it runs
 _REPEATS = 20
 # Another must be this much faster. INT8 is the more accurate, and draws less power: an H200 runs it a tenth faster than
@@ -41,7 +34,7 @@ class LinearTimer:
 
     def __init__(self, kernels: BlockKernels, device: torch.device) -> None:
         self._kernels, self._device = kernels, device
-        self._rates: Rates = {}
+        self._rates: dict[Arithmetic, float] = {}
         self._fault = ""  # why the last product that failed did so
         self._said: set[Arithmetic] = set()
 
@@ -65,25 +58,18 @@ class LinearTimer:
         return chosen
 
     def rates(self, names: Sequence[Arithmetic]) -> dict[Arithmetic, float]:
-        if not self._rates.keys() >= set(names):
-            kept, key = _read(), self._key()
-            self._rates = kept.pop(key, {}) | self._rates
-            if missing := [name for name in names if name not in self._rates]:
-                self._rates |= {name: self._rate(name) for name in missing}
-                # A failure may pass, as when a compiler is installed, so it is not kept.
-                _write(kept | {key: {name: rate for name, rate in self._rates.items() if rate}})
+        """TFLOP/s, and 0 for one that does not run. That is not kept on disk: installing a compiler may cure it."""
+        for name in names:
+            if name not in self._rates:
+                disk = DiskCache.usual().under("linear", _REVISION, name, *self._setup())
+                self._rates[name] = float(kept) if (kept := disk.get()) else self._rate(name)
+                if self._rates[name] and not kept:
+                    disk.put(repr(self._rates[name]).encode())
         return {name: self._rates[name] for name in names}
 
-    def _key(self) -> str:
+    def _setup(self) -> list[object]:
         libraries = [f"{name} {import_module(name).__version__}" for name in sorted({"torch", self._kernels.name})]
-        return ", ".join(
-            [
-                torch.cuda.get_device_name(self._device),
-                platform.system(),
-                *libraries,
-                f"r{_REVISION}{'h' * self._kernels.hopper}",
-            ]
-        )
+        return [torch.cuda.get_device_name(self._device), platform.system(), self._kernels.hopper, *libraries]
 
     def _rate(self, arithmetic: Arithmetic) -> float:
         try:
@@ -116,22 +102,3 @@ def fastest(rates: Mapping[Arithmetic, float], in_file: str | None) -> Arithmeti
         return rates[name] * (_LEAD_OVER_INT8 if name == "int8" else 1)
 
     return max(rates, key=merit)
-
-
-def _path() -> Path:
-    return timings_path().with_name("linear.json")
-
-
-def _read() -> dict[str, Rates]:
-    try:
-        stored = json.loads(_path().read_bytes())
-        return {key: {n: float(rate) for n, rate in rates.items() if 0 < rate < 1e6} for key, rates in stored.items()}
-    except (OSError, ValueError, TypeError, AttributeError):
-        return {}
-
-
-def _write(kept: dict[str, Rates]) -> None:
-    with suppress(OSError, InputError):  # a read-only home must not stop a job
-        _path().parent.mkdir(parents=True, exist_ok=True)
-        with replacing(_path()) as draft:
-            draft.write_text(json.dumps(dict(list(kept.items())[-_MOST_KEPT:]), indent=2))

@@ -1,6 +1,5 @@
 """How the settings, the card, its timings and the DiT's file settle the linear layers' arithmetic."""
 
-import json
 import logging
 
 import pytest
@@ -24,7 +23,7 @@ BLACKWELL = {"int8": 9e-3, "fp8": 1e-3, "fp8-tensor": 1.2e-3}
 @pytest.fixture(autouse=True)
 def kept(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return tmp_path / "h3/linear.json"
+    return tmp_path / "h3/results"
 
 
 @pytest.fixture
@@ -86,12 +85,12 @@ def test_a_card_is_timed_once_and_the_choice_is_said(choose, caplog):
     assert choose(BLACKWELL, card="Another", linear="auto") == "fp8"
 
 
-@pytest.mark.parametrize("damage", ["", "[1]", '{"a": 1}', '{"a": {"int8": "x"}}'])
-def test_damaged_timings_are_made_again_and_few_are_kept(choose, kept, damage):
-    kept.parent.mkdir()
-    kept.write_text(damage)
-    assert {choose(ADA, card=f"Card {n}", linear="auto") for n in range(20)} == {"int8"}
-    assert len(json.loads(kept.read_text())) == 16
+def test_damaged_timings_are_made_again_and_a_failure_is_not_kept(choose, kept):
+    assert choose(BLACKWELL | {"fp8": None}, linear="auto") == "fp8-tensor"
+    assert choose(BLACKWELL, linear="auto") == "fp8"
+    for file in kept.iterdir():
+        file.write_bytes(file.read_bytes()[:-1])
+    assert choose(ADA, linear="auto") == "int8"
 
 
 def test_the_later_of_linear_and_fp8_wins():
