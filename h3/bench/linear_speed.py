@@ -27,8 +27,8 @@ _STEPS, _STEP = 4, 2  # a sparse one, under `fast`
 _BLOCKS = 12  # in a row, for long enough that the card slows as it does in a forward
 # For each comparison, the settings that its forwards share, and then their linear layers.
 _FORWARDS: dict[str, tuple[dict[str, Any], tuple[Arithmetic, ...]]] = {
-    "exact": ({"preset": "exact"}, ("int8", "fp8")),
-    "exact, portable": ({"preset": "exact", "kernels": "triton", "attention": {"backend": "cudnn"}}, ("int8",)),
+    "exact": ({"preset": "exact"}, ("int8",)),
+    "exact, portable": ({"preset": "exact", "kernels": "triton", "attention": {"backend": "cudnn"}}, ("int8", "fp8")),
     "fast, portable": ({"preset": "fast", "kernels": "triton", "attention": {"backend": "triton"}}, ("int8",)),
 }
 

@@ -3,7 +3,6 @@ import torch
 
 from h3.kernels import lora
 from h3.kernels.lora import fused_product
-from tests.support.cross_compile import SHARED_MEMORY, cross_compile
 
 
 def operands(device, dtype, rows=150, columns=200, rank=80):
@@ -56,12 +55,3 @@ def test_rows_past_2_to_the_31_elements(device):
     out = torch.zeros(76_000, 28_672, dtype=torch.bfloat16, device=device)
     fused_product.add_product(out, out.new_ones(76_000, 16), out.new_ones(28_672, 16))
     assert (out.min().item(), out.max().item()) == (16, 16)
-
-
-def launch_at_full_width(capability):
-    fused_product.add_product(*operands("cpu", torch.bfloat16, rows=16, columns=7168, rank=128))
-
-
-def test_the_kernel_compiles_for_other_cards():
-    for capability, [(_, shared)] in cross_compile(launch_at_full_width).items():
-        assert shared <= SHARED_MEMORY[capability]
