@@ -19,6 +19,7 @@ from h3.checkpoint.model_configs import DitConfig
 from h3.media import Mp4Writer
 
 _WIDTH, _HEIGHT, _FRAMES = 1344, 768, 124
+_TURBO = ("--preset", "turbo4")
 _POLL = 0.03  # seconds
 
 
@@ -36,25 +37,31 @@ def run() -> dict[str, Any]:
 def generating(flags: list[str], tree: Path | None) -> dict[str, Any]:
     """The first run fills the caches of kernels and AdaLN tables. The second has another prompt."""
     names = ("h3 generate, the first time", "h3 generate")
-    return {name: time_command([new_prompt(), "--preset", "turbo4", *flags], tree) for name in names}
+    return {name: time_command([new_prompt(), *_TURBO, *flags], tree) for name in names}
 
 
 def serving(flags: list[str], tree: Path | None) -> dict[str, Any]:
-    """From sending a job until the server says that it is complete."""
-    first = new_prompt()
-    prompts = {"the server's first job": first, "the same prompt again": first, "a new prompt": new_prompt()}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder), "--preset", "turbo4", model=flags, tree=tree) as server,
-    ):
+    with tempfile.TemporaryDirectory() as name, Server(Path(name), *_TURBO, model=flags, tree=tree) as server:
         server.ready()
-        return {name: time_job(server, prompt) for name, prompt in prompts.items()}
+        return time_jobs(server)
 
 
-def time_job(server: Server, prompt: str) -> dict[str, Any]:
+def time_jobs(server: Server) -> dict[str, Any]:
+    """From sending each job until the server says that it is complete. The first, a short one, loads the weights."""
+    first = new_prompt()
+    bodies: dict[str, dict[str, Any]] = {
+        "the server's first job, of 0.9 s": {"prompt": first, "seconds": 0.9},
+        "the same prompt again": {"prompt": first},
+        "a new prompt": {"prompt": new_prompt()},
+    }
+    return {name: time_job(server, body) for name, body in bodies.items()}
+
+
+def time_job(server: Server, body: dict[str, Any]) -> dict[str, Any]:
     """A stage lasts until the server names the next."""
     start = last = time.perf_counter()
-    video, stages = server.http.post("/v1/videos", json={"prompt": prompt}).raise_for_status().json(), {}
+    stages: dict[str, float] = {}
+    video = server.http.post("/v1/videos", json=body).raise_for_status().json()
     while not video["completed_at"]:
         time.sleep(_POLL)
         stage, video, now = video.get("stage") or "none", server.video(video["id"]), time.perf_counter()

@@ -60,6 +60,8 @@ class Start:
     @property
     def soft_slots(self) -> int:
         """How many more slots the AdaLN tables need: one for each distinct share of a partly held row."""
+        if self.state is None:
+            return 0
         rows = row_shares(self.video_mask, self.job.geometry.patch), row_shares(self.audio_mask)
         return sum(len(soft_levels(shares)) for shares in rows)
 

@@ -19,8 +19,9 @@ class RotaryAttention:
         q, k = self._turned(q), self._turned(k)
         if (sharing := q.shape[2] // k.shape[2]) > 1:
             k, v = k.repeat_interleave(sharing, 2), v.repeat_interleave(sharing, 2)
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
         with sdpa_kernel(_BACK_ENDS):
-            out = scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), is_causal=self._causal)
+            out = scaled_dot_product_attention(q, k, v, is_causal=self._causal)
         return out.transpose(1, 2).flatten(2)
 
     def _turned(self, x: Tensor) -> Tensor:
