@@ -37,7 +37,14 @@ def check_attention(settings: AttentionSettings, *, head_dim: int, dtype: torch.
 
 
 def plan_attention(
-    settings: AttentionSettings, layout: Layout, *, steps: int, head_dim: int, dtype: torch.dtype, device: torch.device
+    settings: AttentionSettings,
+    layout: Layout,
+    *,
+    steps: int,
+    head_dim: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    layers: int = 50,  # of the DiT; the released one has 50
 ) -> Attention:
     """Choose the back end for one job, and plan its sparsity. Call the result with Q, K and V in each layer."""
     target = AttentionTarget.of(head_dim, dtype, device)
@@ -47,12 +54,15 @@ def plan_attention(
         attention = dense
     elif layout.rows < sparse.min_rows:
         attention = replace(dense, name=f"{dense.name} (dense: {layout.rows} rows are fewer than {sparse.min_rows})")
-    elif sparse.dense_steps(steps) >= steps:
-        attention = replace(dense, name=f"{dense.name} (dense: every step is warm-up)")
+    elif not sparse.sparse_steps(steps):
+        why = "warm-up or cool-down" if sparse.cooldown else "warm-up"
+        attention = replace(dense, name=f"{dense.name} (dense: every step is {why})")
+    elif not sparse.sparse_layers(layers):
+        attention = replace(dense, name=f"{dense.name} (dense: no layer is left to be sparse)")
     elif kernels is None:
         attention = replace(dense, name=f"{dense.name} (dense: no sparse kernel runs here)")
     else:
-        attention = Sparse.plan(sparse, layout, steps, dense, kernels, device)
+        attention = Sparse.plan(sparse, layout, steps, dense, kernels, device, layers=layers)
     log.info("Attention: %s", attention.name)
     for warning in shortfalls(settings, target):
         log.warning(warning)

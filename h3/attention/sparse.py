@@ -3,6 +3,7 @@
 This file decides which query blocks may be sparse, how many key blocks each keeps (its budget), and on which steps.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +15,20 @@ from torch.nn.functional import pad
 from h3.attention.base import Dense, Rounding
 from h3.attention.own import Kernels, operands
 from h3.config.attention_settings import SparseSettings
-from h3.core.layout import Layout
+from h3.core.layout import Kind, Layout
 from h3.kernels.attention.blocks import KEY_BLOCK, Kept, Rounded, count_blocks
 
 
-def video_blocks(layout: Layout, size: int) -> Tensor:
-    """bool (blocks,): the blocks of `size` rows that hold nothing but video."""
-    return pad(layout.video_rows, (0, -layout.rows % size), value=True).view(-1, size).all(1)
+def video_blocks(layout: Layout, size: int, references: bool = False) -> Tensor:
+    """bool (blocks,): the blocks of `size` rows that hold nothing but video and, if asked for, reference pictures."""
+    rows = layout.video_rows
+    if references:
+        # In time, references come before the clip, while keyframes and guides lie within it.
+        pictures, times = layout.mask(Kind.GIVEN_PICTURE), layout.positions[:, 0]
+        before = pictures & (times < times[layout.mask(Kind.VIDEO)][0])
+        if before.any():
+            rows = rows | before | layout.mask(Kind.TEXT_PICTURE)
+    return pad(rows, (0, -layout.rows % size), value=True).view(-1, size).all(1)
 
 
 def route(
@@ -45,7 +53,7 @@ def _keep(
 ) -> Kept:
     heads, _, blocks = scores.shape
     extra = 0 if forced is None else len(forced)
-    width = min(blocks, settings.budget(blocks) + extra)
+    width = min(blocks, settings.budget(blocks - extra) + extra)
     budgets = scores.new_full((heads, 1), width, dtype=torch.int32)
     if settings.head_recall is not None:
         needs = torch.cat([_needs(some, query_mask, settings.head_recall) for some in scores.split(8)])
@@ -74,7 +82,7 @@ def sparse_attention(
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    """An Attention that is dense on the first steps and layers, and sparse from then on."""
+    """An Attention that is sparse on a run of steps and a run of layers, and dense before and after them."""
 
     dense: Dense
     dense_steps: int
@@ -82,18 +90,24 @@ class Sparse:
     kernels: Kernels
     query_mask: Tensor
     forced: Tensor | None
+    end_step: float = math.inf  # from this step on it is dense again
+    end_layer: float = math.inf
 
     @classmethod
     def plan(
-        cls, settings: SparseSettings, layout: Layout, steps: int, dense: Dense, kernels: Kernels, device: torch.device
-    ) -> "Sparse":
-        forced = (~video_blocks(layout, KEY_BLOCK)).nonzero()[:, 0].to(device) if settings.keep_non_video else None
-        query_mask = video_blocks(layout, settings.query_block).to(device)
-        return cls(dense, settings.dense_steps(steps), settings, kernels, query_mask, forced)
+        cls, settings: SparseSettings, layout: Layout, steps: int, dense: Dense, kernels: Kernels, device: torch.device,
+        *, layers: int,
+    ) -> "Sparse":  # fmt: skip
+        blocks = partial(video_blocks, layout, references=settings.sparse_references)
+        forced = (~blocks(KEY_BLOCK)).nonzero()[:, 0].to(device) if settings.keep_non_video else None
+        query_mask, sparse_steps = blocks(settings.query_block).to(device), settings.sparse_steps(steps)
+        ends = sparse_steps.stop, settings.sparse_layers(layers).stop
+        return cls(dense, sparse_steps.start, settings, kernels, query_mask, forced, *ends)
 
     @property
     def name(self) -> str:
-        return f"sparse {self.kernels.name} from step {self.dense_steps + 1}, else {self.dense.name}"
+        until = f" to {self.end_step}" if self.settings.cooldown else ""
+        return f"sparse {self.kernels.name} from step {self.dense_steps + 1}{until}, else {self.dense.name}"
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         if self.mode(step=step, layer=layer) == "dense":
@@ -101,7 +115,8 @@ class Sparse:
         return sparse_attention(q, k, v, self.query_mask, self.settings, self.kernels, self.forced)
 
     def mode(self, *, step: int, layer: int) -> str:
-        return "dense" if step < self.dense_steps or layer < self.settings.dense_layers else "sparse"
+        sparse = self.dense_steps <= step < self.end_step and self.settings.dense_layers <= layer < self.end_layer
+        return "sparse" if sparse else "dense"
 
     def rounding(self, *, step: int, layer: int) -> Rounding | None:
         if self.mode(step=step, layer=layer) == "dense":

@@ -32,9 +32,9 @@ class HeldOutCase:
         self.keyframe = picture(self.scene, CANVAS)
         self.from_keyframe = self.text.replace(prompt=describe(plot, rng, omit=_LOOKS), first_frame=self.keyframe)
         size, ground = Size(128, 128), (0.5, 0.5, 0.5) if number % 2 else self.scene.ground
-        reference = picture(portrait(replace(self.scene, ground=ground), size), size)
+        self.reference = picture(portrait(replace(self.scene, ground=ground), size), size)
         prompt = describe(plot, rng, omit=_LOOKS, cite=True)
-        self.from_reference = self.text.replace(prompt=prompt, references=[reference])
+        self.from_reference = self.text.replace(prompt=prompt, references=[self.reference])
 
 
 def each_case(work: Callable[[int], Result], cases: Iterable[int] = range(HELD_OUT)) -> list[Result]:

@@ -37,6 +37,11 @@ class Meter:
     def operations(self) -> float:
         return self._calls * (self._linear + self._dense) - float(sum(self._dropped)) * self._dense
 
+    @property
+    def kept(self) -> float:
+        """The share of all pairs of blocks that were computed, over dense and sparse calls alike."""
+        return 1 - float(sum(self._dropped)) / self._calls
+
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         self._calls += 1
         return self._attention(q, k, v, step=step, layer=layer)

@@ -16,7 +16,6 @@ NAMES = {
     "forward": "forward_speed",
     "long": "long",
     "decode": "decode_speed",
-    "encode": "encode_speed",
     "accuracy": "accuracy",
     "clip": "clip_time",
     "commands": "commands",
@@ -37,13 +36,14 @@ NAMES = {
     "gallery": "gallery_speed",
     "demo": "demo",
     "quality": "quality",
+    "routing": "routing_quality",
     "samplers": "sampler_quality",
     "editing": "editing_quality",
     "editing-speed": "editing_speed",
     "retake": "retake_speed",
     "story": "long_story",
 }
-_CPU_TOO = ("expansion", "serve", "gallery", "demo", "samplers", "editing", "story")
+_CPU_TOO = ("expansion", "serve", "gallery", "demo", "routing", "samplers", "editing", "story")
 
 
 def bench(

@@ -23,18 +23,32 @@ class SparseSettings(Checked):
     """The same for keys."""
     warmup: float = Field(0.2, ge=0, lt=1)
     """The share of the steps that are dense, from the first."""
+    cooldown: float = Field(0, ge=0, lt=1)
+    """The share of the steps that are dense, up to the last."""
     dense_layers: int = Field(0, ge=0)
     """The first layers that are always dense."""
+    dense_last_layers: int = Field(0, ge=0)
+    """The last layers that are always dense."""
     min_rows: int = Field(4096, ge=0)
     """Shorter sequences are dense."""
     keep_non_video: bool = False
     """Whether text, audio and picture keys are kept, on top of the budget."""
+    sparse_references: bool = False
+    """Whether reference pictures count as video: their queries are sparse, and their keys compete for the budget."""
     head_recall: float | None = Field(None, gt=0, lt=1)
     """A head's budget grows to cover this share of its softmax."""
 
     def dense_steps(self, steps: int) -> int:
         """10 of 50, 2 of 8 and 1 of 4 by default."""
         return math.ceil(round(self.warmup * steps, 9))
+
+    def sparse_steps(self, steps: int) -> range:
+        """Which steps are sparse, counted from 0."""
+        return range(self.dense_steps(steps), steps - math.ceil(round(self.cooldown * steps, 9)))
+
+    def sparse_layers(self, layers: int) -> range:
+        """Which of the DiT's `layers` are sparse, on those steps."""
+        return range(self.dense_layers, layers - self.dense_last_layers)
 
     def budget(self, key_blocks: int) -> int:
         """Key blocks that a sparse query block keeps."""

@@ -43,8 +43,8 @@ def forecast(job: Job, packaging: Packaging, block: BlockSeconds, pace: MachineP
         """Blocks are streamed while others compute, so the slower of the two sets the pace."""
         return block.ends + max(streaming, dense_layers * block.dense + (layers - dense_layers) * block.sparse)
 
-    dense_steps = sparse.dense_steps(job.steps) if sparse else job.steps
-    later = step(min(layers, sparse.dense_layers)) if sparse else 0
+    dense_steps = job.steps - len(sparse.sparse_steps(job.steps)) if sparse else job.steps
+    later = step(layers - len(sparse.sparse_layers(layers))) if sparse else 0
     return {
         "start": pace.start,
         "load": awaited / pace.upload if read <= cache else read / min(pace.upload, DISK_RATE),

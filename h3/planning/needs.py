@@ -172,7 +172,10 @@ class Needs:
         linear = linear_flops / (1.7 if self.settings.eight_bit_linear else 1)
         dense = dense_flops / (1.3 if attention.bits == 8 else 1)
         sparse = attention.sparse if attention.sparse and self.rows >= attention.sparse.min_rows else None
-        calls = steps - (steps - sparse.dense_steps(steps)) * 0.9 * sparse.sparsity if sparse else steps
+        calls = float(steps)
+        if sparse:
+            share = len(sparse.sparse_layers(config.num_layers)) / config.num_layers
+            calls -= len(sparse.sparse_steps(steps)) * share * 0.9 * sparse.sparsity
         return config.num_layers * (steps * linear + calls * dense) / self.gpus
 
     @property

@@ -141,7 +141,13 @@ class Stages:
     def attention(self, job: Job, layout: Layout) -> Attention:
         head_dim, models = job.needs.config.attention_head_dim, self.models
         return plan_attention(
-            job.settings.attention, layout, steps=job.steps, head_dim=head_dim, dtype=models.dtype, device=models.device
+            job.settings.attention,
+            layout,
+            steps=job.steps,
+            head_dim=head_dim,
+            dtype=models.dtype,
+            device=models.device,
+            layers=job.needs.config.num_layers,
         )
 
     def decode(

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from h3.attention.sparse import route, sparse_attention, video_blocks
+from h3.attention.sparse import Sparse, route, sparse_attention, video_blocks
 from h3.bench.attention_reference import masked_attention
 from h3.bench.gpu_timing import relative_error
-from h3.bench.workloads import standard_layout
+from h3.bench.workloads import reference_layout, standard_layout
 from h3.config.attention_settings import SparseSettings
 from h3.core.layout import Given, Kind, build_layout
 from h3.kernels.attention.blocks import count_blocks
@@ -32,6 +32,33 @@ def test_only_blocks_of_nothing_but_video_may_be_sparse(size):
     layout = build_layout(text, given, (3, 10, 11), 140)
     moving = {Kind.VIDEO, Kind.GIVEN_VIDEO, Kind.TEXT_VIDEO}
     assert video_blocks(layout, size).tolist() == [set(block.tolist()) <= moving for block in layout.kinds.split(size)]
+
+
+@pytest.mark.parametrize("held", [Given("first", (1, 8, 16)), Given("last", (1, 8, 16)), Given("guide", (1, 8, 16))])
+def test_references_may_count_as_video_but_keyframes_and_guides_never(held):
+    def sparse_blocks(*given):
+        layout = build_layout(torch.tensor([Kind.TEXT] * 64 + [Kind.TEXT_PICTURE] * 64), given, (1, 8, 8), 32)
+        return "".join(".x"[block] for block in video_blocks(layout, 64, references=True).tolist())
+
+    # Text, the text encoder's view of a picture, two blocks for each picture, sound, video.
+    assert sparse_blocks(held) == ".." + ".." + ".x"
+    assert sparse_blocks(held, Given("picture", (1, 8, 16))) == ".x" + ".." + "xx" + ".x"
+
+
+@pytest.mark.parametrize(
+    ("layout", "references", "kept"),
+    [
+        (standard_layout, False, 152 + 7),
+        (standard_layout, True, 152 + 7),
+        (reference_layout, False, 152 + 194),
+        (reference_layout, True, 192 + 10),
+    ],
+)
+def test_the_budget_is_a_share_of_the_blocks_that_compete_for_it(layout, references, kept):
+    layout, settings = layout(), SparseSettings(query_block=128, keep_non_video=True, sparse_references=references)
+    plan = Sparse.plan(settings, layout, 50, IN_TORCH.dense(), IN_TORCH, DEVICE, layers=50)
+    q, k, _ = gaussian(layout.rows, 1, dim=2)
+    assert route(q, k, plan.query_mask, settings, IN_TORCH, plan.forced).counts[0, -1] == kept
 
 
 @pytest.mark.parametrize(
