@@ -12,6 +12,7 @@ from h3.checkpoint.model_configs import DitConfig
 from h3.config.settings import Settings
 from h3.core.geometry import Geometry, Size
 from h3.models.encoders.qwen_config import LanguageConfig
+from h3.models.encoders.vae_shapes import VideoVaeConfig
 from h3.models.offload.split import SLOTS
 
 TILE, TILE_STEP = 256, 192  # the video VAE's, in pixels
@@ -131,8 +132,9 @@ class Needs:
 
     @property
     def video_decoder(self) -> int:
-        item = 1 if self.weights.packed_vae or self.settings.decoder_bits == 8 else self.item
-        return self.parts["vae"].get("decoder_num_layers", 36) * 16 * self._decoder_width**2 * item
+        vae = VideoVaeConfig.read(self.parts["vae"])
+        precise = 0 if self.weights.packed_vae else vae.precise_blocks(self.settings.decoder_bits)
+        return 16 * vae.width**2 * (precise * self.item + vae.decoder_num_layers - precise)
 
     @property
     def audio_vae(self) -> int:

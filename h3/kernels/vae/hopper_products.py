@@ -10,15 +10,15 @@ from torch import Tensor
 from h3.kernels.attention import nvrtc
 from h3.kernels.block import Rope, Rows, ScaledRows
 
-ROTATE, SWIGLU, ADD, PLAIN = range(4)
-TUNE = {"band": 8, "skew": 0, "prefetch": 1}
+ROTATE, SWIGLU, ADD = range(3)
+_BAND = 8  # rows of clusters that go across the weights together
 _SHARED_BYTES = (4 * 48 + 32) * 1024 + 64  # the ring, the results on their way out, and the barriers
 
 
 class _Job(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("bias", "row_scales", "column_scales", "stream", "gate", "cos", "sin")),
-        *((name, ctypes.c_int) for name in ("rows", "columns", "inner", "band", "period", "skew")),
+        *((name, ctypes.c_int) for name in ("rows", "columns", "inner", "band", "period")),
         ("eps", ctypes.c_float),
     )
 
@@ -46,7 +46,7 @@ def swiglu_product(x: Rows, weight: Rows, bias: Tensor) -> Tensor:
 
 def add_gated_product(stream: Tensor, x: Rows, weight: Rows, bias: Tensor, gate: Tensor) -> None:
     """Add the layer's output, times `gate`, to the float32 `stream`."""
-    _launch(ADD, x, weight, bias, stream, _Job(gate=gate.data_ptr(), stream=stream.data_ptr() * TUNE["prefetch"]))
+    _launch(ADD, x, weight, bias, stream, _Job(gate=gate.data_ptr(), stream=stream.data_ptr()))
 
 
 def _halves(x: Rows, width: int) -> Tensor:
@@ -60,7 +60,7 @@ def _launch(finish: int, x: Rows, weight: Rows, bias: Tensor, out: Tensor, job: 
         x, weight = x.values, weight.values
     assert isinstance(x, Tensor) and isinstance(weight, Tensor) and x.dtype == weight.dtype
     job.bias, (job.rows, job.inner), job.columns = bias.data_ptr(), x.shape, len(weight)
-    job.band, job.skew = TUNE["band"], TUNE["skew"]
+    job.band = _BAND
     boxes = ((x, 128), (weight, 128), (out, 16))
     maps = [nvrtc.tensor_map(matrix, (rows, 128 // matrix.element_size())) for matrix, rows in boxes]
     processors = torch.cuda.get_device_properties(x.device).multi_processor_count

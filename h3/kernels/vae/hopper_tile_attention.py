@@ -21,21 +21,21 @@ class _Job(ctypes.Structure):
     )
 
 
-def compile_attention(cubic: int = 0) -> tuple[bytes, str]:
-    defines = {"CONSUMERS": _CONSUMERS, "KEYS": _KEYS, "SLOTS": _SLOTS, "SHARED_BYTES": _SHARED_BYTES, "CUBIC": cubic}
+def compile_attention() -> tuple[bytes, str]:
+    defines = {"CONSUMERS": _CONSUMERS, "KEYS": _KEYS, "SLOTS": _SLOTS, "SHARED_BYTES": _SHARED_BYTES}
     return nvrtc.compile_cubin(Path(__file__).with_name("tile_softmax.cu"), "sm_90a", defines)
 
 
 @cache
-def _kernel(device: torch.device, cubic: int) -> nvrtc.Kernel:
+def _kernel(device: torch.device) -> nvrtc.Kernel:
     threads = 128 * (1 + _CONSUMERS)
-    return nvrtc.Kernel(compile_attention(cubic)[0], "attend", device, threads=threads, shared_bytes=_SHARED_BYTES)
+    return nvrtc.Kernel(compile_attention()[0], "attend", device, threads=threads, shared_bytes=_SHARED_BYTES)
 
 
-def attend_in_tiles(qkv: Tensor, rows: int, cubic: int = 0) -> Tensor:
+def attend_in_tiles(qkv: Tensor, rows: int) -> Tensor:
     """Contiguous float16 (tiles * rows, Q K V) to (tiles * rows, V). Q's and K's heads have an RMS of at most 1."""
     out = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
     job = _Job(qkv.data_ptr(), out.data_ptr(), len(qkv) // rows, rows, out.shape[1] // 64)
     processors = torch.cuda.get_device_properties(qkv.device).multi_processor_count
-    _kernel(qkv.device, cubic).launch((processors, 1), [nvrtc.tensor_map(qkv, (_KEYS, 64)), job])
+    _kernel(qkv.device).launch((processors, 1), [nvrtc.tensor_map(qkv, (_KEYS, 64)), job])
     return out

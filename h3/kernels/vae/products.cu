@@ -66,10 +66,6 @@ INLINE void consume(Shared& shared, const TensorMap& out, const Job& job, int wa
   const u32 weights = offset_of(shared.weights) % (1 << 18) / 16;
   const auto release = [&](u32 count) { barrier_arrive_all<2>(offset_of(shared.empty + count % SLOTS), lane); };
   u32 count = 0;
-  if (warp >= 4 && job.skew) {
-    barrier_wait(offset_of(shared.full), 0);
-    for (const i64 start = clock64(); clock64() - start < job.skew;) {}
-  }
   each_tile(job, [&](int row, int tile) {
     Finisher finisher(job, out, offset_of(shared.boxes[warp]), row + 16 * warp, tile);
     Sum sums[128];

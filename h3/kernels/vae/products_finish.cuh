@@ -4,8 +4,8 @@
 #pragma once
 #include "../attention/hopper_ptx.cuh"
 
-constexpr int ROTATE = 0, SWIGLU = 1, ADD = 2, PLAIN = 3;  // the values of FINISH
-constexpr int BOX_BYTES = 16 * 128;             // results leave through shared memory, 128 bytes of each row at a time
+constexpr int ROTATE = 0, SWIGLU = 1, ADD = 2;  // the values of FINISH
+constexpr int BOX_BYTES = 16 * 128;  // results leave through shared memory, 128 bytes of each row at a time
 
 #if BITS == 8
 using Sum = int;
@@ -18,7 +18,7 @@ struct Job {
   const float* stream;                             // ADD: the output, to prefetch
   const float* gate;                               // ADD: (columns,)
   const float *cos, *sin;                          // ROTATE: (period, 64), as `Rope` has them
-  int rows, columns, inner, band, period, skew;
+  int rows, columns, inner, band, period;
   float eps;
 };
 
@@ -38,7 +38,7 @@ struct Finisher {
       if (BITS == 8) prefetch(job.column_scales + column(4 * lane));
       if (FINISH == ADD) prefetch(job.gate + column(4 * lane));
     }
-    if (FINISH == ADD && job.stream && lane < 16 && row + lane < job.rows)
+    if (FINISH == ADD && lane < 16 && row + lane < job.rows)
       asm volatile("cp.async.bulk.prefetch.L2.global [%0], 1024;" ::"l"(job.stream + i64(row + lane) * job.columns + 256 * tile));
     UNROLL for (int r = 0; r < 2; ++r) {
       const int own = min(row + int(lane) / 4 + 8 * r, job.rows - 1);
@@ -73,7 +73,7 @@ struct Finisher {
     } else {
       UNROLL for (int box = 0; box < 4; ++box) {
         UNROLL for (int g = 0; g < 8; ++g) affine(sums, 8 * box + g, x[g]);
-        if (FINISH == ROTATE && 3 * (tile * 256 + box * 64) < 2 * job.columns) normalise_and_rotate(x);  // Q and K, not V
+        if (3 * (tile * 256 + box * 64) < 2 * job.columns) normalise_and_rotate(x);  // Q and K, not V
         store_box(x, box, tile * 256);
       }
     }
@@ -133,7 +133,7 @@ struct Finisher {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
     if (lane) return;
-#if FINISH == 2
+#if FINISH == 2  // ADD
     asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group [%0, {%1, %2}], [%3];"
 #else
     asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"

@@ -54,13 +54,6 @@ INLINE int pack_halves(float a, float b) {
   return packed;
 }
 
-// 2^x to 1e-4 without the special function unit, which is as busy as the tensor cores are.
-INLINE float exp2_by_cubic(float x) {
-  const float whole = x + 12582912.f, rest = x - (whole - 12582912.f);  // that sum has the nearest integer in its low bits
-  const float power = ((0.05517165f * rest + 0.24261113f) * rest + 0.69326099f) * rest + 0.99992807f;
-  return __int_as_float(__float_as_int(power) + (__float_as_int(whole) << 23));
-}
-
 // A warpgroup's 64 queries. A thread has two rows, 8 apart, and in each two neighbouring columns of every 8.
 struct Queries {
   int q[16], weights[KEYS / 4];
@@ -102,7 +95,7 @@ struct Queries {
   INLINE void exponentiate(int keys) {
     pin(scores);
     UNROLL for (int i = 0; i < KEYS / 2; ++i) {
-      scores[i] = CUBIC && i % CUBIC == 0 ? exp2_by_cubic(scores[i]) : exp2_fast(scores[i]);
+      scores[i] = exp2_fast(scores[i]);
       if (keys < KEYS && i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2 >= keys) scores[i] = 0;
       totals[i / 2 % 2] += scores[i];
     }

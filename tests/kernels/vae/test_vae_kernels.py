@@ -26,6 +26,17 @@ def test_between_two_convolutions(device, channels, before):
     assert relative_error(activate_and_pad(x, (moments, gain, shift), 1e-6, 2, before), expected) < 1e-3
 
 
+def test_hoppers_kernels_compile_without_spilling_or_serialising():
+    pytest.importorskip("cuda.bindings")
+    from h3.kernels.vae import hopper_products, hopper_tile_attention
+
+    for _, report in (
+        hopper_products.compile_product(8, hopper_products.ROTATE),
+        hopper_tile_attention.compile_attention(),
+    ):
+        assert " 0 bytes spill stores" in report and "serialized" not in report
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("bits", [16, 8])
 @pytest.mark.parametrize(("tiles", "rows", "width"), [(1, 33, 256), (3, 1797, 1024)])

@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 from h3.bench.gpu_timing import relative_error
 from h3.bench.seeded import SeededTensors
 from h3.checkpoint.locate import shard_paths
-from h3.checkpoint.model_configs import find_model
+from h3.checkpoint.model_configs import DitConfig, find_model
 from h3.checkpoint.shards import Shards
+from h3.config.settings import Settings
+from h3.core.geometry import Geometry, Size
 from h3.errors import CheckpointError
 from h3.kernels.block import choose_kernels
 from h3.models.encoders.tiles import MIN_OVERLAP, Axis
 from h3.models.encoders.video_vae import PIXEL_MEAN, PIXEL_STD, VideoVae
+from h3.planning.needs import Needs, Weights
 
 
 @given(st.integers(2, 256))
@@ -79,6 +82,21 @@ def test_the_8_bit_decoder_stays_above_40_db_on_the_demo(device):
     assert np.array_equal(clips[0], clips[2])
 
 
+def test_in_8_bits_the_first_blocks_stay_precise_and_the_plan_counts_them(device):
+    config = {"decoder_num_attention_heads": 1, "decoder_num_layers": 36}
+    vae = VideoVae(config, choose_kernels("torch", device), device, torch.float32)
+    tensors, latents = SeededTensors(vae.wanted.shapes, device), torch.ones(1, 24, 1, 2, 2, device=device)
+    exact = vae.load_decoder(tensors)(latents)
+    vae.set_decoder_bits(8)
+    decoder = vae.load_decoder(tensors)
+    assert 0 < relative_error(decoder(latents), exact) < 0.06
+    layers = [layer for block in decoder._blocks._blocks for layer in (block.qkv, block.out, block.up, block.down)]
+    sizes = [(weight if isinstance(weight, torch.Tensor) else weight.values).nbytes for weight, _ in layers]
+    settings, weights = Settings(decoder_bits=8), Weights((), ())
+    needs = Needs(DitConfig(), {"vae": config}, Geometry(), weights, settings, 4, Size(32, 32), 22, 0)
+    assert needs.video_decoder == sum(sizes) == 16 * 64**2 * (2 * 4 + 34)
+
+
 def test_a_padding_that_h3_lacks_is_refused(device):
     with pytest.raises(CheckpointError, match="replicate padding"):
         VideoVae({"spatial_padding_mode": "replicate"}, choose_kernels("auto", device), device, torch.float32)
@@ -88,7 +106,7 @@ def test_a_padding_that_h3_lacks_is_refused(device):
 @pytest.mark.parametrize("choice", ["auto", "triton"])
 @pytest.mark.parametrize(("bits", "most"), [(16, 0.2), (8, 2)])
 def test_the_gpus_kernels_decode_as_float32_does(device, choice, bits, most):
-    config, clips = {"decoder_num_attention_heads": 4, "decoder_num_layers": 3}, []
+    config, clips = {"decoder_num_attention_heads": 4, "decoder_num_layers": 10}, []
     latents = torch.randn(24, 7, 16, 20, generator=torch.Generator().manual_seed(0))
     for kernels, dtype, own_bits in (("torch", torch.float32, 16), (choice, torch.float16, bits)):
         vae = VideoVae(config, choose_kernels(kernels, device), device, dtype)
