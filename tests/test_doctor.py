@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import h3
+from h3.attention.sparse import Sparse
 from h3.checkpoint.model_configs import RELEASED, find_model
 from h3.cli import main
 from h3.config.presets import load_settings
@@ -153,13 +154,21 @@ def test_the_trials_run_a_block_as_the_job_would(monkeypatch):
         seen.append((len(run.slots), type(block.up).__name__))
         return mlp(run, block, *rest)
 
+    def noted(attention, **call):
+        modes.append(mode(attention, **call))
+        return modes[-1]
+
+    modes, mode = [], Sparse.mode
+    monkeypatch.setattr(Sparse, "mode", noted)
+
     monkeypatch.setattr(Run, "_mlp", watched)
     monkeypatch.setattr(card_trials, "_SECONDS", 0)
     monkeypatch.setattr(card_trials, "_ROTATION", 16)
-    pipeline = h3.Pipeline.from_pretrained("demo", "turbo4", device="cpu")
+    mostly_dense = {"sparse": {"min_rows": 0, "cooldown": 0.25, "dense_layers": 1}}
+    pipeline = h3.Pipeline.from_pretrained("demo", "turbo4", device="cpu", attention=mostly_dense)
     job = pipeline.plan(h3.Request(prompt="A red ball", seconds=0.9))
     assert card_trials.time_block(job, pipeline.models, int8=True).ends > 0
-    assert seen == [(job.needs.rows, "Adapted")] * 4
+    assert seen == [(job.needs.rows, "Adapted")] * 4 and (modes[0], modes[-1]) == ("dense", "sparse")
     decodes = iter([1.0, 1.5])
     monkeypatch.setattr(card_trials, "_seconds", lambda work, _: work() or next(decodes))
     layers = pipeline.models.configs.part("vae")["decoder_num_layers"]

@@ -36,10 +36,13 @@ _DECODER_LAYERS = (1, 3)  # the difference between them is what layers cost; the
 
 def time_block(job: Job, models: Models, *, int8: bool) -> BlockSeconds:
     """One block at the job's size, with its arithmetic, attention, chunks and turbo LoRA."""
-    needs, last = job.needs, job.steps - 1
+    needs, settings = job.needs, job.settings
+    if sparse := settings.attention.sparse:  # of the trial's two steps, the first is dense and the second sparse
+        sparse = sparse.replace(warmup=0.5, cooldown=0, dense_layers=0, dense_last_layers=0)
+        settings = settings.replace(attention=settings.attention.replace(sparse=sparse))
     grid = job.geometry.grid(needs.canvas, job.geometry.latent_frames(needs.frames))
     kinds, sound = torch.full((needs.text_rows,), Kind.TEXT), job.geometry.audio_latents(needs.frames)
-    work = Workload.of(build_layout(kinds, (), grid, sound), needs.config, models.device, job.steps)
+    work = Workload.of(build_layout(kinds, (), grid, sound), needs.config, models.device, steps=2)
 
     def forwards(layers: int, *steps: int) -> list[float]:
         # AdaLN and the refiner run once a job, so they are shrunk or left out.
@@ -50,14 +53,14 @@ def time_block(job: Job, models: Models, *, int8: bool) -> BlockSeconds:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             adapters = _turbo(Path(folder), config) if job.settings.turbo and layers else Adapters()
             loader = Loader(tensors, models.device, models.dtype, models.kernels, adapters)
-            forward = our_forward(models.dit(shallow, loader, Monitor()), work, job.settings)
+            forward = our_forward(models.dit(shallow, loader, Monitor()), work, settings)
             times = [_seconds(partial(forward, step), models.device) for step in steps]
             del forward, loader, adapters  # Windows cannot delete the LoRA's file while it is mapped
             models.release()
         return times
 
     (ends,) = forwards(0, 0)
-    times = forwards(1, 0, last) if job.settings.attention.sparse else forwards(1, 0) * 2
+    times = forwards(1, 0, 1) if sparse else forwards(1, 0) * 2
     return BlockSeconds(dense=times[0] - ends, sparse=times[1] - ends, ends=ends)
 
 
