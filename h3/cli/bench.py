@@ -16,6 +16,7 @@ NAMES = {
     "forward": "forward_speed",
     "long": "long",
     "decode": "decode_speed",
+    "encode": "encode_speed",
     "accuracy": "accuracy",
     "clip": "clip_time",
     "commands": "commands",
