@@ -5,7 +5,7 @@
 // bf16 factors pass through the same ring after the layer's own, so they cost their arithmetic and nothing more.
 // The two CTAs of a cluster have the same outputs: each copies half of the weight's slice, for both.
 //
-// INT8 and FLOAT16 (each 0 or 1), BAND and SHARED_BYTES come from hopper_product.py.
+// INT8 (0 or 1), BAND and SHARED_BYTES come from hopper_product.py.
 #include "hopper_product_ptx.cuh"
 
 constexpr int SLOTS = 4, HALF_BYTES = 128 * 128;  // 128 rows of a slice
@@ -154,7 +154,7 @@ struct Consumer {
     __syncwarp();
     UNROLL for (int i = 0; i < 4; ++i) {
       int packed[4];
-      UNROLL for (int j = 0; j < 4; ++j) packed[j] = pack_result(at(32 * BOX + 8 * i + 2 * j), at(32 * BOX + 8 * i + 2 * j + 1));
+      UNROLL for (int j = 0; j < 4; ++j) packed[j] = pack_bf16(at(32 * BOX + 8 * i + 2 * j), at(32 * BOX + 8 * i + 2 * j + 1));
       store_matrices(box + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, packed);  // swizzled
     }
     fence_for_copies();

@@ -27,15 +27,14 @@ class _Job(ctypes.Structure):
     )
 
 
-def compile_product(takes: torch.dtype, gives: torch.dtype = torch.bfloat16) -> tuple[bytes, str]:
-    defines = {"INT8": int(takes == torch.int8), "FLOAT16": int(gives == torch.float16)}
-    defines |= {"BAND": _BAND, "SHARED_BYTES": SHARED_BYTES}
+def compile_product(takes: torch.dtype) -> tuple[bytes, str]:
+    defines = {"INT8": int(takes == torch.int8), "BAND": _BAND, "SHARED_BYTES": SHARED_BYTES}
     return nvrtc.compile_cubin(Path(__file__).with_suffix(".cu"), "sm_90a", defines)
 
 
 @cache
-def _kernel(takes: torch.dtype, gives: torch.dtype, device: torch.device) -> nvrtc.Kernel:
-    return nvrtc.Kernel(compile_product(takes, gives)[0], "multiply", device, threads=384, shared_bytes=SHARED_BYTES)
+def _kernel(takes: torch.dtype, device: torch.device) -> nvrtc.Kernel:
+    return nvrtc.Kernel(compile_product(takes)[0], "multiply", device, threads=384, shared_bytes=SHARED_BYTES)
 
 
 def multiply(
@@ -46,10 +45,10 @@ def multiply(
     gated: bool = False,
     into: Hidden | None = None,
 ) -> Tensor:
-    """A `Product.multiply` that is fused and adds. Widths are multiples of 16, and `lora` and `into` are bfloat16."""
-    assert dtype == torch.bfloat16 or not (lora or into)
+    """A `Product.multiply` that is fused and adds. Widths are multiples of 16, and `into` is bfloat16."""
+    assert dtype == torch.bfloat16 or not into
     (rows, width), outputs = x.values.shape, len(weight.values)
-    if dtype.itemsize != 2 or (outputs < tiled_product.NARROW and not into):
+    if dtype != torch.bfloat16 or (outputs < tiled_product.NARROW and not into):
         return tiled_product.multiply(x, weight, dtype, lora, gated)
     assert all(part.is_contiguous() for part in (*x, *weight, *(into or ())))
     out = into.x if into else x.values.new_empty(rows, outputs // 2 if gated else outputs, dtype=dtype)
@@ -65,7 +64,5 @@ def multiply(
         job.lora_steps = -(-ranks // 64)
     tiles = -(-rows // _TILE) * -(-outputs // _TILE)
     clusters = min(tiles, torch.cuda.get_device_properties(out.device).multi_processor_count // 2)
-    _kernel(x.values.dtype, dtype, out.device).launch(
-        (2 * clusters, 1), [*own, *added, nvrtc.tensor_map(out, (16, 64)), job]
-    )
+    _kernel(x.values.dtype, out.device).launch((2 * clusters, 1), [*own, *added, nvrtc.tensor_map(out, (16, 64)), job])
     return out

@@ -20,13 +20,6 @@ INLINE void mma_bf16(int (&d)[128], u64 a, u64 b) { MMA_256("k16.f32.bf16.bf16",
 
 // Copies from shared to global memory.
 
-INLINE int pack_result(float a, float b) {
-  if constexpr (!FLOAT16) return pack_bf16(a, b);
-  int packed;
-  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(packed) : "f"(a), "f"(b));
-  return packed;
-}
-
 // Four 8 x 8 matrices of 16-bit values, as a product leaves them in a warp. Each lane gives the address of one of their rows.
 INLINE void store_matrices(u32 row, const int (&packed)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
