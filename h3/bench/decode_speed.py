@@ -26,7 +26,8 @@ _ONE_CHUNK = 7  # latent frames: enough to compile every kernel
 
 def run() -> dict[str, Any]:
     device, config = torch.device("cuda"), FullSize().part("vae")
-    vae = VideoVae(config, choose_kernels("auto", device), device, torch.float16)
+    kernels = choose_kernels("auto", device)
+    vae = VideoVae(config, kernels, device, torch.float16)
     tensors = SeededTensors(vae.wanted.shapes, device)
     latents = torch.randn(_STD, generator=torch.Generator().manual_seed(0))
     theirs, expected = _diffusers(config, tensors, latents)
@@ -34,15 +35,26 @@ def run() -> dict[str, Any]:
     vae.set_decoder_bits(8)
     eight_bit, rough = measure_decode(vae, tensors, latents)
     difference = np.abs(frames.astype(np.int16) - expected)
-    squares = np.mean([np.square(a.astype(np.float32) - b).mean() for a, b in zip(frames, rough, strict=True)])
-    return {
+    figures = {
         "diffusers, s": theirs,
         "speed-up": theirs / exact["frames, s"],
         "largest difference, levels": int(difference.max()),
         "mean difference, levels": float(difference.mean()),
         "exact": exact,
-        "8-bit": eight_bit | {"PSNR against exact, dB": 10 * math.log10(255**2 / squares)},
+        "8-bit": eight_bit | {"PSNR against exact, dB": _psnr(frames, rough)},
     }
+    if kernels.hopper:
+        vae = VideoVae(config, kernels, device, torch.float16, fused=True)
+        for bits in (16, 8):
+            vae.set_decoder_bits(bits)
+            fused, rough = measure_decode(vae, tensors, latents)
+            figures[f"fused, {bits}-bit"] = fused | {"PSNR against exact, dB": _psnr(frames, rough)}
+    return figures
+
+
+def _psnr(frames: np.ndarray, others: np.ndarray) -> float:
+    squares = np.mean([np.square(a.astype(np.float32) - b).mean() for a, b in zip(frames, others, strict=True)])
+    return 10 * math.log10(255**2 / squares)
 
 
 def measure_decode(vae: VideoVae, tensors: Tensors, latents: Tensor) -> tuple[dict[str, float], np.ndarray]:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import chain, islice
 
 import numpy as np
 from torch import Tensor
@@ -54,19 +53,13 @@ def decode_clip(
     with monitor.stage("decode", record.frames) as advance:
         done, wanted = 0, short or written not in (None, ".wav")
         runs = picture(lambda v: models.video_vae.decode(v, models.tensors["vae"], world)) if wanted else iter(())
-        # The sound is thousands of small kernels. Where both decoders fit, they are launched while the GPU works on
-        # the picture, which always has one run queued beyond the one that it hands over. Not with several
-        # ranks, which may differ in what fits, and must draw runs and agree in one order.
-        ahead = int(models.device.type == "cuda" and models.audio_vae.stays and world.size == 1)
-        early = list(islice(runs, ahead))
         audio, rate, fault = decode_sound(models, latents)
-        early += islice(runs, ahead)
         if fault:
             log.warning(warning := f"The sound failed, and the picture is kept: {fault}")
             record = replace(record, warnings=[*record.warnings, warning])
         writer = output.target and open_writer(output.target, record, audio, rate, lossless=output.lossless)
         with writer or nullcontext():
-            for run in chain(early, runs):
+            for run in runs:
                 if short:
                     frames[done : done + len(run)] = run
                 done += len(run)

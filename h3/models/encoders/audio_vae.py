@@ -50,8 +50,7 @@ class AudioVae:
         with self._loading:
             if self._decoder is None:
                 self._decoder = read_weights(self._config.decoder_shapes, tensors, self._device)
-                if self._device.type == "cuda":  # a first call also loads cuDNN and its kernels
-                    decode_wave(torch.zeros(2, len(self._mean), 8, device=self._device), self._decoder, self._config)
+                if self._device.type == "cuda":
                     torch.cuda.current_stream(self._device).synchronize()
             return self._decoder
 
@@ -59,9 +58,7 @@ class AudioVae:
         weights, done = self.load_decoder(tensors), 0
         samples = np.empty((2, latents.shape[1], self._hop), np.float32)
         for read, kept in _pieces(latents.shape[1], _CPU_PIECE if self._device.type == "cpu" else _PIECE):
-            scaled = latents[:, slice(*read)].cpu() * self._std + self._mean
-            if self._device.type == "cuda":  # pinned, or the copy would wait for the picture's kernels
-                scaled = scaled.pin_memory().to(self._device, non_blocking=True)
+            scaled = (latents[:, slice(*read)].cpu() * self._std + self._mean).to(self._device)
             piece = decode_wave(scaled.mT, weights, self._config).reshape(2, -1, self._hop)[:, kept].cpu().numpy()
             samples[:, done : done + piece.shape[1]] = piece
             done += piece.shape[1]

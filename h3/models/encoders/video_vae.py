@@ -25,8 +25,17 @@ _STILL_TILES, _MOVING_TILES = 7, 2  # encoded at once in float16, which then nee
 
 
 class VideoVae:
-    def __init__(self, config: dict[str, Any], kernels: BlockKernels, device: torch.device, dtype: torch.dtype) -> None:
-        self._config = VideoVaeConfig.read(config)
+    def __init__(
+        self,
+        config: dict[str, Any],
+        kernels: BlockKernels,
+        device: torch.device,
+        dtype: torch.dtype,
+        *,
+        fused: bool = False,
+    ) -> None:
+        """`fused` decodes with the CUDA kernels for Hopper. Only `h3 bench decode` asks for it, until it is timed."""
+        self._config, self._fused = VideoVaeConfig.read(config), fused
         self._kernels, self._device, self._dtype = kernels, device, dtype
         self._decoder: TileDecoder | None = None
         self._loading, self._bits = threading.Lock(), 16
@@ -86,9 +95,10 @@ class VideoVae:
         """Put the decoder on the device, unless it is there. Any thread may call this ahead of `decode`."""
         with self._loading:
             if self._decoder is None:
-                self._decoder = TileDecoder(self._config, tensors, self._kernels, self._device, self._dtype, self._bits)
-                if self._device.type == "cuda":  # a first call also loads the kernels
-                    self._decoder(torch.zeros(1, len(self._mean), 2, 2, 2, device=self._device))
+                self._decoder = TileDecoder(
+                    self._config, tensors, self._kernels, self._device, self._dtype, self._bits, self._fused
+                )
+                if self._device.type == "cuda":
                     torch.cuda.current_stream(self._device).synchronize()
             return self._decoder
 
