@@ -1,6 +1,6 @@
 // Dense and block-sparse attention for Hopper, in bf16 or in INT8 (Q K) and FP8 (P V), for a head size of 128.
 //
-// A CTA owns one query block of one head. One producer thread copies tiles of K and V into a ring in shared memory.
+// A CTA owns one query block of one head. One producer thread copies tiles of K and V into two rings in shared memory.
 // Each consumer warpgroup keeps 64 query rows in registers; two take turns, so that one's softmax runs under the
 // other's products. Tiles run from last to first, so that only the first can be ragged.
 //
@@ -145,10 +145,10 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
   const auto release = [&](u32 slot) { barrier_arrive_all<CLUSTER>(offset_of(shared.empty + slot), lane); };
   const auto tile_16 = [&](u32 slot) { return tiles_16 + slot * (TILE_BYTES / 16); };
   const auto wait_turn = [&] {
-    if constexpr (CONSUMERS == 2 && TURN_FROM_SCORES < 3) asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory");
+    if constexpr (CONSUMERS == 2) asm volatile("bar.sync %0, 256;" ::"r"(1 + consumer) : "memory");
   };
   const auto pass_turn = [&] {
-    if constexpr (CONSUMERS == 2 && TURN_FROM_SCORES < 3) asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
+    if constexpr (CONSUMERS == 2) asm volatile("bar.arrive %0, 256;" ::"r"(2 - consumer) : "memory");
   };
 #if BITS == 8
   Bank bank{shared.banked[0] + threadIdx.x - 128};
@@ -174,11 +174,11 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
     // What is rare stays outside this loop, so that it runs straight through.
     bool too_large;
     _Pragma("unroll 1") do {
-      if (TURN_FROM_SCORES) wait_turn();
+      if (TURN_AT_PRODUCTS) wait_turn();
       rows.start_scores(tile_16(next_slot));
       const u32 v_slot = acquire(rings.v.next());
       rows.start_values(tile_16(v_slot));
-      if (TURN_FROM_SCORES == 2) pass_turn();
+      if (TURN_AT_PRODUCTS) pass_turn();
       release(k_slot);
       k_slot = next_slot;
 #if BITS == 8
@@ -187,7 +187,7 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
       rows.count_weights();
 #endif
       if (SPLIT == 0) next_slot = acquire_ahead(left > 1);
-      if (!TURN_FROM_SCORES) wait_turn();
+      if (!TURN_AT_PRODUCTS) wait_turn();
       mma_wait<1>(), pin(rows.scores);
       rows.weigh<0, SPLIT>();
       if (SPLIT > 0) {
@@ -199,7 +199,7 @@ INLINE void consume(Shared& shared, const Job& job, int head, Keys keys, int con
 #endif
         next_slot = acquire_ahead(left > 1);
       }
-      if (TURN_FROM_SCORES != 2) pass_turn();
+      if (!TURN_AT_PRODUCTS) pass_turn();
       mma_wait<0>(), pin(rows.out), pin(rows.packed);
       release(v_slot);
       if (BITS == 8) rows.count_weights();

@@ -22,13 +22,12 @@ class Variant:
     bits: int
     consumers: int  # warpgroups of 64 query rows
     tile_blocks: int  # key blocks in a tile
-    slots: int  # tiles of K or V that the ring buffer in shared memory holds, at least 4
+    slots: int  # tiles of K or V that the two rings in shared memory hold, at least 4
     # With two consumers, they take turns at the softmax. `split` is how many of a thread's softmax weights are computed
     # while the previous tile's product with V is still running; the turn ends after those.
     split: int
-    turn_from_scores: int = 0  # 1 if a turn starts with the product Q K, 0 if with the softmax weights
+    turn_at_products: int = 0  # 1 if they take turns at starting the two products instead
     cluster: int = 1  # thread blocks that share each copy of K and V; above 1 only for dense attention
-    first_room: int = 3
 
     @property
     def shared_bytes(self) -> int:
@@ -46,7 +45,7 @@ VARIANTS = {
     (16, None): Variant(16, consumers=2, tile_blocks=2, slots=6, split=48, cluster=2),
     (16, 128): Variant(16, consumers=2, tile_blocks=2, slots=7, split=48),
     (16, 64): Variant(16, consumers=1, tile_blocks=1, slots=7, split=32),
-    (8, None): Variant(8, consumers=2, tile_blocks=2, slots=8, split=64, cluster=2),
+    (8, None): Variant(8, consumers=2, tile_blocks=2, slots=8, split=64, turn_at_products=1, cluster=2),
     (8, 128): Variant(8, consumers=2, tile_blocks=2, slots=8, split=64),
     (8, 64): Variant(8, consumers=1, tile_blocks=2, slots=4, split=64),
 }

@@ -17,7 +17,7 @@ constexpr u32 STRIDE = 20, LEAST = 0x5f00 - 1023 * STRIDE;
 constexpr float OCTAVE = 1024.f / STRIDE * LEVEL;  // the levels over which a weight doubles
 // No running maximum is kept. A row's offset stays put until a level passes HIGHEST, and then moves that level to
 // LATER_TOP. The first tile leaves more room, since later ones are likely to beat it.
-constexpr float FIRST_TOP = HIGHEST - FIRST_ROOM * OCTAVE, LATER_TOP = HIGHEST - OCTAVE;
+constexpr float FIRST_TOP = HIGHEST - 3 * OCTAVE, LATER_TOP = HIGHEST - OCTAVE;
 
 struct Rows {
   int q[16];
