@@ -17,10 +17,12 @@ def run() -> dict[str, Any]:
     # diffusers does not fit 80 GB at 362 frames, so the blocks repeat. That changes memory, and not time.
     tensors = RepeatedTensors(names.wanted(config).shapes, torch.bfloat16, period=2, home="cuda")
     report = {}
-    for layout, presets in ((reference_layout(), ("exact", "fast")), (standard_layout(LONGEST), ("fast",))):
+    settings = {name: load_settings(name) for name in ("exact", "fast")}
+    settings["fast, sparse references"] = load_settings("fast", attention={"sparse": {"sparse_references": True}})
+    for layout, presets in ((reference_layout(), tuple(settings)), (standard_layout(LONGEST), ("fast",))):
         model = config, tensors, Workload.of(layout, config, torch.device("cuda"))
         eager = time_diffusers(*model, repeats=1)
-        runs = {name: time_ours(*model, load_settings(name), repeats=1).against(eager) for name in presets}
+        runs = {name: time_ours(*model, settings[name], repeats=1).against(eager) for name in presets}
         report[f"{layout.rows:,} rows"] = {
             name: {key: value for key, value in figures.items() if key != "peak GiB"}
             for name, figures in {"diffusers": eager.figures, **runs}.items()
