@@ -13,7 +13,15 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from h3.kernels.msa.kv_cache import DECODE_ROWS, LayerCache, Sparsity
-from h3.kernels.msa.selection import choose_blocks, overlaps_launches, score_blocks, stages, top_blocks, top_constants
+from h3.kernels.msa.selection import (
+    choose_blocks,
+    overlaps_launches,
+    prefetch,
+    score_blocks,
+    stages,
+    top_blocks,
+    top_constants,
+)
 
 DENSE_SPLITS = 64
 
@@ -57,8 +65,8 @@ def _sparse_decode(
     queries: tl.tensor, keys: tl.tensor, values: tl.tensor, scores: tl.tensor, champions: tl.tensor, start: tl.tensor,
     parts: tl.tensor, log_sums: tl.tensor, capacity: tl.tensor,
     GROUPS: tl.constexpr, HEADS: tl.constexpr, TILE: tl.constexpr, DIM: tl.constexpr, SCALE: tl.constexpr,
-    BLOCK: tl.constexpr, STEP: tl.constexpr, OVERLAP: tl.constexpr, TOP: tl.constexpr, SLOTS: tl.constexpr,
-    LANES: tl.constexpr, DEPTH: tl.constexpr,
+    BLOCK: tl.constexpr, STEP: tl.constexpr, OVERLAP: tl.constexpr, AHEAD: tl.constexpr, TOP: tl.constexpr,
+    SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """One row's KV group on one of its chosen blocks, STEP keys at a time."""
     slot, column = tl.program_id(0), tl.program_id(1)
@@ -71,6 +79,9 @@ def _sparse_decode(
     blocks = top_blocks(scores, champions, column, position // BLOCK, TOP, SLOTS, LANES, DEPTH)
     block = tl.sum(tl.where(tl.arange(0, SLOTS) == slot, blocks, 0))
     group = (column % GROUPS).to(tl.int64) * capacity * DIM
+    if AHEAD:  # the whole block at once, where the loop would wait for each part in turn
+        prefetch(keys + group + tl.maximum(block, 0) * BLOCK * DIM, BLOCK * DIM)
+        prefetch(values + group + tl.maximum(block, 0) * BLOCK * DIM, BLOCK * DIM)
     peak, total, acc = _empty_state(TILE, DIM)
     # An unused slot's range is empty. It counts from 0 because Triton 3.8 loses the loads' alignment, and with it
     # their pipelining, when a loop's first value comes from top-k.
@@ -149,8 +160,9 @@ def _merge(
 
 
 def sparse_attention(
-    queries: Tensor, index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity
+    queries: Tensor, index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity, *, ahead: bool = False
 ) -> Tensor:
+    """With `ahead`, a decode step from Hopper on prefetches. That is off until `h3 bench m3-attention` shows a gain."""
     rows, groups, dim = index_queries.shape
     heads = queries.shape[1] // groups
     shape = (groups, heads, max(16, triton.next_power_of_2(heads)), dim, _scale(dim), sparsity.block)
@@ -163,10 +175,11 @@ def sparse_attention(
         )  # fmt: skip
         return out
     splits, overlap = _allocate_splits(queries, sparsity.top), overlaps_launches(queries)
-    scores = score_blocks(index_queries, cache, start, sparsity)
+    scores = score_blocks(index_queries, cache, start, sparsity, ahead=ahead and overlap)
     _sparse_decode[sparsity.top, rows * groups](
         queries, cache.keys, cache.values, *scores, start, *splits, cache.capacity,
-        *shape, step, overlap, **top_constants(scores, sparsity), launch_pdl=overlap, num_stages=2,
+        *shape, step, overlap, ahead and overlap, **top_constants(scores, sparsity),
+        launch_pdl=overlap, num_stages=2,
     )  # fmt: skip
     return _merged(*splits, queries)
 
