@@ -30,7 +30,7 @@ from h3.parallel.world import World
 DEGREES = (2, 4, 8)
 _EXACT_BLOCKS = 8  # of the model's 50. Its blocks are long, so what a forward costs to start does not show
 FORWARDS = 49  # as in the peers' published times
-_WARM_UP, _SPARSE = 0, 4  # steps, of the 5 that are planned
+_WARM_UP, SPARSE_STEP = 0, 4  # steps, of the 5 that are planned
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,17 @@ class Share:
     def of(cls, settings: Settings, blocks: int) -> "Share":
         config = replace(DitConfig(), num_layers=blocks)
         dit = load_dit(config, dit_tensors(config), settings)
-        work = Workload.of(standard_layout(), config, dit.device, steps=_SPARSE + 1)
+        work = Workload.of(standard_layout(), config, dit.device, steps=SPARSE_STEP + 1)
         return cls(dit, work, attention_for(dit, work, settings))
 
-    def forward(self, world: World, step: int, groups: int | Literal["auto"] = "auto") -> Callable[[], Tensor]:
+    def forward(
+        self, world: World, step: int, groups: int | Literal["auto"] = "auto", *, round_first: bool = False
+    ) -> Callable[[], Tensor]:
         dit, work, settings = self.dit, self.work, ParallelSettings(groups=groups)
         rows, heads = work.layout.rows, dit.config.num_attention_heads
-        attend = plan_exchange(self.attention, dit.kernels, world, settings, rows=rows, heads=heads)
+        attend = plan_exchange(
+            self.attention, dit.kernels, world, settings, rows=rows, heads=heads, round_first=round_first
+        )
         run = dit.prepare(work.layout, work.schedule, text=work.text, attend=attend, world=world, monitor=Monitor())
         return lambda: run.forward(work.video, work.audio, step)[0]
 
@@ -76,11 +80,11 @@ def run() -> dict[str, Any]:
 
 
 def measure(share: Share, name: str, rounds: int) -> dict[str, Any]:
-    forwards = {(1, "whole"): share.forward(World(), _SPARSE)}
+    forwards = {(1, "whole"): share.forward(World(), SPARSE_STEP)}
     for u in DEGREES:
-        forwards[u, "local"] = share.forward(Alone(u), _SPARSE)
-        forwards[u, "pipelined"] = share.forward(slow := Alone(u, slow=True), _SPARSE)
-        forwards[u, "sequential"] = share.forward(slow, _SPARSE, groups=0)
+        forwards[u, "local"] = share.forward(Alone(u), SPARSE_STEP)
+        forwards[u, "pipelined"] = share.forward(slow := Alone(u, slow=True), SPARSE_STEP)
+        forwards[u, "sequential"] = share.forward(slow, SPARSE_STEP, groups=0)
     blocks = share.dit.config.num_layers
     ms = in_turns(forwards, blocks, rounds)
     figures: dict[str, Any] = {"attention": share.attention.name, "one GPU, ms": ms[1, "whole"]}

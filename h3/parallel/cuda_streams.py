@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch.cuda import Event, Stream
 
-# With the main stream and `link`, the one for transfers, this makes 6. The driver has 8 hardware queues, and streams
+# With the main stream, `link` and `routing`, this makes 7. The driver has 8 hardware queues, and streams
 # that have to share a queue wait for one another.
 _ATTENTION_STREAMS = 4
 
@@ -19,6 +19,8 @@ class Streams:
         self._cuda = device is not None and device.type == "cuda"
         # High priority, so that a transfer gets the first multiprocessor that comes free, ahead of queued attention.
         self.link = Stream(device, priority=-1) if self._cuda else None
+        # Likewise for choosing a group's key blocks, which would otherwise wait until the group before had all begun.
+        self.routing = Stream(device, priority=-1) if self._cuda else None
         self._for_attention = [Stream(device) if self._cuda else None for _ in range(_ATTENTION_STREAMS)]
 
     def lane(self, group: int) -> Stream | None:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.cuda import Event
 
 from h3.parallel.world import split
 
@@ -38,10 +39,29 @@ def _cut(count: int, weights: Sequence[int]) -> list[int]:
 class Group:
     """Heads that are sent out together and come back together. Sizes are in slots: one head of one row."""
 
-    heads: int  # how many of the group's heads this rank attends to
+    every: slice  # the group's heads
+    own: slice  # those that this rank attends to
+    rows: int  # of all ranks
     slots: slice  # of the send buffer, and of the buffer that the output returns to
     outgoing: list[int]  # to each rank: this rank's rows of that rank's heads
     incoming: list[int]  # from each rank: that rank's rows of this rank's heads
+
+    @property
+    def heads(self) -> int:
+        return self.own.stop - self.own.start
+
+
+class Attended(NamedTuple):
+    """A group whose attention has been queued."""
+
+    output: Tensor  # (all rows, this rank's heads of the group, dim)
+    done: Event | None
+    in_use: object  # tensors that other streams use, and which therefore must not be freed yet
+
+
+def packed_together(groups: list[Group]) -> list[slice]:
+    """Runs of heads: the first group is packed by itself, so that it can be sent while the rest are packed."""
+    return [groups[0].every, slice(groups[0].every.stop, None)]
 
 
 def lay_out(counts: list[list[int]], rows: list[int], rank: int) -> tuple[list[Group], Tensor]:
@@ -49,13 +69,16 @@ def lay_out(counts: list[list[int]], rows: list[int], rank: int) -> tuple[list[G
 
     `counts` is from `head_groups`, and `rows` has each rank's number of rows. Heads are assigned in order, group by
     group and within a group rank by rank. The heads for one rank are a contiguous (rows, heads) block of slots, so the
-    blocks that a rank receives join into (all rows, its heads) with no copy.
+    blocks that a rank receives join into (all rows, its heads) with no copy. For 8-bit packets, a row
+    here is a block of 64.
     """
-    own, groups, blocks, end = rows[rank], [], [], 0
+    own, groups, blocks, end, first = rows[rank], [], [], 0, 0
     for heads in counts:
-        start = end
+        start, firsts = end, list(accumulate(heads, initial=first))
         for count in heads:
             blocks.append(torch.arange(end, end + own * count, dtype=torch.int32).view(own, count))
             end += own * count
-        groups.append(Group(heads[rank], slice(start, end), [own * n for n in heads], [n * heads[rank] for n in rows]))
+        sizes = [own * n for n in heads], [n * heads[rank] for n in rows]
+        every, ours, first = slice(first, firsts[-1]), slice(*firsts[rank : rank + 2]), firsts[-1]
+        groups.append(Group(every, ours, sum(rows), slice(start, end), *sizes))
     return groups, torch.cat(blocks, dim=1)

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from h3.kernels.attention.blocks import KEY_BLOCK, count_blocks
 from h3.parallel.cuda_streams import Streams
 from h3.parallel.local_store import LocalStore
 
@@ -51,17 +52,26 @@ class World:
         """Kept between jobs, because the CUDA allocator caches memory for each stream apart."""
         return Streams(self.device)
 
-    def shards(self, rows: int) -> list[slice]:
-        """For each rank, its consecutive part of a sequence of `rows`."""
-        return split(rows, self.size)
+    def shards(self, count: int) -> list[slice]:
+        """For each rank, its consecutive part of `count` things."""
+        return split(count, self.size)
 
-    def shard(self, rows: int) -> slice:
-        """This rank's part of a sequence of `rows`."""
-        return self.shards(rows)[self.rank]
+    def shard(self, count: int) -> slice:
+        """This rank's part of `count` things."""
+        return self.shards(count)[self.rank]
 
-    def counts(self, rows: int) -> list[int]:
+    def counts(self, count: int) -> list[int]:
         """For each rank, the length of its part."""
-        return [shard.stop - shard.start for shard in self.shards(rows)]
+        return [shard.stop - shard.start for shard in self.shards(count)]
+
+    def row_shards(self, rows: int) -> list[slice]:
+        """For each rank, its part of the DiT's sequence: whole blocks of attention, if there are enough to go round."""
+        if (blocks := count_blocks(rows)) < self.size:
+            return self.shards(rows)
+        return [slice(part.start * KEY_BLOCK, min(part.stop * KEY_BLOCK, rows)) for part in self.shards(blocks)]
+
+    def own_rows(self, rows: int) -> slice:
+        return self.row_shards(rows)[self.rank]
 
     @contextmanager
     def job(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ SHAPES = [(61, 56), (5, 56), (23, 3)]
 
 
 def exchanged(world, groups, rows, heads):
-    generator, own = torch.Generator().manual_seed(rows), world.shard(rows)
+    generator, own = torch.Generator().manual_seed(rows), world.own_rows(rows)
     qkv, gains, angles = (torch.randn(s, generator=generator) for s in [(rows, 3, heads, DIM), (2, DIM), (rows, 6)])
     attention, kernels = library.sdpa(AttentionTarget(DIM, torch.float32, (0, 0))), choose_kernels("torch", qkv.device)
     attend = plan_exchange(attention, kernels, world, ParallelSettings(groups=groups), rows=rows, heads=heads)

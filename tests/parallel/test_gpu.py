@@ -31,7 +31,7 @@ BACK_ENDS = {
     "sparse": {"sparse": {"warmup": 0, "dense_layers": 1}},
     "fast": {"bits": 8, "sparse": {"warmup": 0, "query_block": 128}},
 }
-REPEATS = 8
+REPEATS = 9
 
 
 def attention_for(name, layout, device):
@@ -53,19 +53,27 @@ def test_head_groups_give_the_bytes_of_the_full_call(name, layout, ranks, device
         assert torch.equal(torch.cat([attention(*part.contiguous(), step=1, layer=1) for part in parts], 1), whole)
 
 
-def exchanges(world, name):
+def exchanges(world, name, round_first=False):
     """The calls that differ from one rank's result. New inputs each time, so that stale memory cannot pass."""
     geometry, device, heads = Geometry(), world.device, 14
     layout = build_layout(torch.full((33,), Kind.TEXT), (), geometry.grid(Size(512, 512), 17), 93)
     attention, kernels = attention_for(name, layout, device), choose_kernels("triton", device)
-    generator, own = torch.Generator(device).manual_seed(0), world.shard(layout.rows)
+    generator, own = torch.Generator(device).manual_seed(0), world.own_rows(layout.rows)
     assert layout.rows % 2 and ("sparse" in attention.name) == ("sparse" in BACK_ENDS[name])
 
     def draw(*shape):
         return torch.randn(shape, generator=generator, device=device)
 
     def plan(world, **settings):
-        return plan_exchange(attention, kernels, world, ParallelSettings(**settings), rows=layout.rows, heads=heads)
+        return plan_exchange(
+            attention,
+            kernels,
+            world,
+            ParallelSettings(**settings),
+            rows=layout.rows,
+            heads=heads,
+            round_first=round_first,
+        )
 
     gains, angles, same = draw(2, 128).bfloat16(), draw(layout.rows, 48), {}
     ropes, alone = [Rope.from_angles(some, 128) for some in (angles, angles[own])], plan(World())
@@ -78,6 +86,7 @@ def exchanges(world, name):
             streams = [
                 torch.cuda.current_stream(),
                 world.streams.link,
+                world.streams.routing,
                 *map(world.streams.lane, range(4)),
             ]
             if repeat < len(streams) or world.rank == 1:
@@ -94,6 +103,10 @@ def all_exchanges(world):
 
 def test_the_exchange_over_nccl_equals_one_rank_whichever_stream_is_late():
     assert on_ranks(3, all_exchanges, device="cuda:0") == [{name: [] for name in BACK_ENDS}] * 3
+
+
+def test_8_bit_rows_over_nccl_equal_one_rank_whichever_stream_is_late():
+    assert on_ranks(3, exchanges, "fast", True, device="cuda:0") == [[]] * 3
 
 
 def transfers_after_joining():

@@ -37,9 +37,9 @@ class Stream:
             """`inner`, clipped to `outer` and counted from its start."""
             return slice(*(min(max(end, outer.start), outer.stop) - outer.start for end in (inner.start, inner.stop)))
 
-        owned = [overlap(shard, rows) for shard in world.shards(total)]
+        owned = [overlap(shard, rows) for shard in world.row_shards(total)]
         counts = [part.stop - part.start for part in owned]
-        return cls(embed, head, owned[world.rank], overlap(rows, world.shard(total)), counts)
+        return cls(embed, head, owned[world.rank], overlap(rows, world.own_rows(total)), counts)
 
 
 @dataclass(frozen=True)

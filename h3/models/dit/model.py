@@ -80,7 +80,7 @@ class Dit:
             self._tables = dict([*self._tables.items(), (key, tables)][-_SCHEDULES_KEPT:])
             fixed = self._embed_fixed(layout, text, given_video, given_audio)
 
-        own = world.shard(layout.rows)
+        own = world.own_rows(layout.rows)
         audio_rows = range(len(fixed), len(fixed) + 2 * layout.audio_latents)
         audio = Stream.of(audio_rows, world, layout.rows, self._audio_in, self._audio_out)
         video = Stream.of(range(audio_rows.stop, layout.rows), world, layout.rows, self._video_in, self._video_out)
