@@ -3,6 +3,7 @@
 import json
 from contextlib import nullcontext
 from dataclasses import replace
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
@@ -178,7 +179,7 @@ def test_the_trials_run_a_block_as_the_job_would(monkeypatch):
 @pytest.mark.gpu
 def test_this_card_is_timed_from_the_compact_files(doctor, monkeypatch):
     monkeypatch.setattr(card_trials, "_SECONDS", 0)
-    monkeypatch.setattr("h3.cli.doctor._PRESETS", ("exact", "turbo4"))
+    monkeypatch.setattr(import_module("h3.cli.doctor"), "_PRESETS", ("exact", "turbo4"))
     report = doctor("--json", "--packaging", "compact")[1]
     assert statuses(report).keys() <= {"Disk"}, report
     assert report["seconds"]["exact"] > report["seconds"]["turbo4"] > 0

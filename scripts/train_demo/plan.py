@@ -120,7 +120,7 @@ EDITING_BUCKETS = (
     Bucket(WIDE, 56, 400, 64, "held"),
 )
 
-STEPS = {"text": 300, "video": 2000, "audio": 800, "dit": 4000, "editing": 3500, "steady": 300, "joins": 800}
+STEPS = {"text": 300, "video": 2000, "audio": 800, "dit": 4000, "editing": 3500, "joins": 800}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import torch
 from diffusers import MiniMaxH3Scheduler
 
-from scripts.train_demo import decoders, dit, text, vaes
+from scripts.train_demo import dit, joins, text, vaes
 from scripts.train_demo.plan import GEOMETRY, SHIFTS, Plan
 
 STAGES = {
@@ -16,8 +16,7 @@ STAGES = {
     "audio": ("audio_vae", vaes.train_audio),
     "dit": ("transformer", dit.train),
     "editing": ("transformer", dit.train_editing),
-    "steady": ("vae", decoders.steady_video),
-    "joins": ("audio_vae", decoders.join_audio),
+    "joins": ("audio_vae", joins.train),
 }
 # A component's library, class and folder. The two variants of the DiT are one.
 _COMPONENTS = {

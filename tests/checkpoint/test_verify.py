@@ -104,4 +104,4 @@ def test_sound_files_pass_on_a_gpu(verify, tmp_path):
     dit = write.quantised(write.prune(write.cast(write.original_dit(DEMO), torch.float32)), write.int8)[0]
     path = write.save(dit, tmp_path / "minimax_h3_fl2va_pruned_int8_convrot.safetensors")
     status, report = verify(path, "--device", "cuda")
-    assert (status, [mark for mark, _ in report.values()][:9]) == (0, ["ok"] * 9), report
+    assert (status, [mark for mark, _ in report.values()].count("ok")) == (0, 11), report

@@ -1,8 +1,8 @@
-"""The decoders alone, trained on for films. The encoders stay, so the DiT's latents keep their meaning."""
+"""The sound's decoder, trained further for films. The encoder stays, so the DiT's latents keep their meaning."""
 
 from random import Random
 
-from diffusers import AutoencoderKLMiniMaxH3, AutoencoderKLMiniMaxH3Audio
+from diffusers import AutoencoderKLMiniMaxH3Audio
 from torch import Tensor
 
 from h3.bench.toy.render import samples
@@ -11,26 +11,12 @@ from scripts.train_demo.examples import draw_scene
 from scripts.train_demo.loop import fit
 from scripts.train_demo.plan import GEOMETRY, Plan
 
-_STEADINESS = 6  # the weight of the error's change from frame to frame, against the error's own
 _SOUNDS, _LATENTS = 6, 24  # in a batch, and in each sound
 _EDGE = 3  # latents at a sound's end that differ from those of a longer one
 _NOISE_SHARE = 0.4  # of the first training's noise, which would hide that difference
 
 
-def steady_video(plan: Plan) -> AutoencoderKLMiniMaxH3:
-    """Each latent frame is decoded with an error of its own, so the picture flickers where two meet."""
-    vae = AutoencoderKLMiniMaxH3.from_pretrained(plan.model / "vae").to(plan.device).float().requires_grad_(False)
-    vae.decoder.requires_grad_(True)
-
-    def loss(rng: Random, progress: float) -> Tensor:
-        error = vaes.round_trip_error(plan, vae, rng, close_up=False)
-        return vaes.penalty(error) + _STEADINESS * vaes.penalty(error.diff(dim=2))
-
-    fit(plan, "steady", vae, loss, lr=2e-3)
-    return vae.half()
-
-
-def join_audio(plan: Plan) -> AutoencoderKLMiniMaxH3Audio:
+def train(plan: Plan) -> AutoencoderKLMiniMaxH3Audio:
     """A clip's last latents also encode the silence after it. Read as any others, they make a join 7% too loud."""
     vae = AutoencoderKLMiniMaxH3Audio.from_pretrained(plan.model / "audio_vae").to(plan.device).requires_grad_(False)
     vae.decoder.requires_grad_(True)
