@@ -38,7 +38,9 @@ def run() -> dict[str, Any]:
 
 def _killed_half_way(output: Path, seconds: float) -> tuple[int, dict[str, Any]]:
     """The windows that were finished by then, and the film that running the command again makes."""
-    half, process = len(windows_after(0, round(seconds * FPS) // 17, Geometry())) // 2, _start(output, seconds)
+    geometry = Geometry()
+    half = len(windows_after(0, round(seconds * FPS) // geometry.chunk_frames, geometry)) // 2
+    process = _start(output, seconds)
     while _windows(output) < half and process.poll() is None:
         time.sleep(0.05)
     process.kill()

@@ -51,8 +51,17 @@ def train_video(plan: Plan) -> AutoencoderKLMiniMaxH3:
         nn.init.constant_(block.scale2, 0.3)
     nn.init.zeros_(vae.decoder.proj_out.weight)
 
+    def clips(scenes: Sequence[Scene], size: Size) -> Tensor:
+        times = 6 * torch.rand(len(scenes), 1) + torch.arange(GEOMETRY.frames(0)) / FPS
+        return pixels(scenes, size, times.to(plan.device))
+
     def loss(rng: Random, progress: float) -> Tensor:
-        return penalty(round_trip_error(plan, vae, rng, close_up=progress < _CLOSE_UPS))
+        size, count = (_CLOSE_UP, 8) if progress < _CLOSE_UPS else (rng.choice((WIDE, WIDE, TALL, SQUARE)), 4)
+        frames = clips([_varied(rng, size) for _ in range(count)], size)
+        with plan.autocast():
+            decoded = vae.decode(shaken(encode_video(vae, frames))).sample
+        mean, std = _statistics(frames)
+        return penalty(decoded.float() * std + mean - frames)
 
     fit(plan, "video", vae, loss, lr=4e-3)
     vae.requires_grad_(False)
@@ -61,7 +70,7 @@ def train_video(plan: Plan) -> AutoencoderKLMiniMaxH3:
     vae.quant_conv.bias.chunk(2)[1].fill_(-30)
     rng = plan.seeded("video statistics")
     scenes = [[draw_scene(rng)[0] for _ in range(8)] for _ in range(8)]
-    _register_statistics(vae, torch.cat([encode_video(vae, _clips(plan, some, WIDE)) for some in scenes]))
+    _register_statistics(vae, torch.cat([encode_video(vae, clips(some, WIDE)) for some in scenes]))
     return vae.half()
 
 
@@ -84,14 +93,12 @@ def train_audio(plan: Plan) -> AutoencoderKLMiniMaxH3Audio:
     return vae
 
 
-def round_trip_error(plan: Plan, vae: AutoencoderKLMiniMaxH3, rng: Random, *, close_up: bool) -> Tensor:
-    """(clips, 3, frames, H, W), of a batch that is drawn here."""
-    size, count = (_CLOSE_UP, 8) if close_up else (rng.choice((WIDE, WIDE, TALL, SQUARE)), 4)
-    frames = _clips(plan, [_varied(rng, size) for _ in range(count)], size)
-    with plan.autocast():
-        decoded = vae.decode(shaken(encode_video(vae, frames))).sample
-    mean, std = _statistics(frames)
-    return decoded.float() * std + mean - frames
+def _varied(rng: Random, size: Size) -> Scene:
+    """More kinds of ground and size than clips have, since keyframes and references bring them."""
+    scene, kind = draw_scene(rng)[0], rng.random()
+    if kind < 0.2:
+        scene = replace(scene, ground=any_ground(scene.rgb, rng))
+    return portrait(scene, size, rng.uniform(0.3, 0.95)) if 0.15 < kind < 0.25 else scene
 
 
 def penalty(error: Tensor) -> Tensor:
@@ -100,19 +107,6 @@ def penalty(error: Tensor) -> Tensor:
 
 def shaken(latents: Tensor) -> Tensor:
     return latents + _NOISE * latents.std([0, *range(2, latents.ndim)], keepdim=True) * torch.randn_like(latents)
-
-
-def _clips(plan: Plan, scenes: Sequence[Scene], size: Size) -> Tensor:
-    times = 6 * torch.rand(len(scenes), 1) + torch.arange(GEOMETRY.frames(0)) / FPS
-    return pixels(scenes, size, times.to(plan.device))
-
-
-def _varied(rng: Random, size: Size) -> Scene:
-    """More kinds of ground and size than clips have, since keyframes and references bring them."""
-    scene, kind = draw_scene(rng)[0], rng.random()
-    if kind < 0.2:
-        scene = replace(scene, ground=any_ground(scene.rgb, rng))
-    return portrait(scene, size, rng.uniform(0.3, 0.95)) if 0.15 < kind < 0.25 else scene
 
 
 def _statistics(like: Tensor) -> Tensor:
