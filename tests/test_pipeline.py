@@ -180,6 +180,12 @@ def test_approximations_are_logged_and_stored_and_exact_has_none(checkpoint, exp
     caplog.set_level("INFO", "h3")
     pipeline = open_pipeline(checkpoint, preset="fastest", attention={"sparse": {"min_rows": 0}})
     clip = pipeline.generate(SMALL.replace(steps=4, short_edge=128))
-    names = ["FP8 linear layers", "8-bit attention", "sparse attention (75% dropped)", "step cache"]
+    names = [
+        "FP8 linear layers",
+        "8-bit attention",
+        "sparse attention (75% dropped)",
+        "step cache",
+        "INT8 video decoder",
+    ]
     assert (clip.record.approximations, expected.record.approximations) == (names, [])
     assert all(name in caplog.text for name in names)

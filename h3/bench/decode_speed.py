@@ -26,8 +26,7 @@ _ONE_CHUNK = 7  # latent frames: enough to compile every kernel
 
 def run() -> dict[str, Any]:
     device, config = torch.device("cuda"), FullSize().part("vae")
-    kernels = choose_kernels("auto", device)
-    vae = VideoVae(config, kernels, device, torch.float16)
+    vae = VideoVae(config, choose_kernels("auto", device), device, torch.float16)
     tensors = SeededTensors(vae.wanted.shapes, device)
     latents = torch.randn(_STD, generator=torch.Generator().manual_seed(0))
     theirs, expected = _diffusers(config, tensors, latents)
@@ -35,7 +34,7 @@ def run() -> dict[str, Any]:
     vae.set_decoder_bits(8)
     eight_bit, rough = measure_decode(vae, tensors, latents)
     difference = np.abs(frames.astype(np.int16) - expected)
-    figures = {
+    return {
         "diffusers, s": theirs,
         "speed-up": theirs / exact["frames, s"],
         "largest difference, levels": int(difference.max()),
@@ -43,13 +42,6 @@ def run() -> dict[str, Any]:
         "exact": exact,
         "8-bit": eight_bit | {"PSNR against exact, dB": _psnr(frames, rough)},
     }
-    if kernels.hopper:
-        vae = VideoVae(config, kernels, device, torch.float16, fused=True)
-        for bits in (16, 8):
-            vae.set_decoder_bits(bits)
-            fused, rough = measure_decode(vae, tensors, latents)
-            figures[f"fused, {bits}-bit"] = fused | {"PSNR against exact, dB": _psnr(frames, rough)}
-    return figures
 
 
 def _psnr(frames: np.ndarray, others: np.ndarray) -> float:

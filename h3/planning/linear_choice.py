@@ -26,6 +26,13 @@ def settle_linear(config: DitConfig, settings: Settings, machine: Machine) -> tu
     return settings.with_linear("fp8") if machine.cpu else settings, []  # a CPU only imitates, and has nothing to gain
 
 
+def settle_decoder(settings: Settings, machine: Machine) -> tuple[Settings, list[str]]:
+    """The settings, and any warning. The presets ask for the INT8 decoder, so a card without INT8 is not refused."""
+    if settings.decoder_bits == 16 or not _too_old(machine, "int8"):
+        return settings, []
+    return settings.replace(decoder_bits=16), [f"{machine.card} has no INT8 arithmetic. The decoder runs without it."]
+
+
 def candidates(config: DitConfig, settings: Settings, machine: Machine) -> list[Arithmetic]:
     """What `auto` may choose. `fp8 = "auto"` keeps to FP8."""
     allowed = [name for name in _EIGHT_BIT if settings.linear or name != "int8"]
@@ -37,9 +44,13 @@ def no_arithmetic(arithmetic: Arithmetic, config: DitConfig, settings: Settings,
     if machine.cpu or arithmetic == "plain":
         return None
     label = LINEAR_LABELS[arithmetic]
-    if machine.card and machine.capability < ((8, 0) if arithmetic == "int8" else (8, 9)):
+    if _too_old(machine, arithmetic):
         return f"{machine.card} has no {label} arithmetic."
     widths = (config.hidden_size, config.ffn_dim, config.num_attention_heads * config.attention_head_dim)
     if machine.activation_bytes(settings) != 2 or any(width % 16 for width in widths):
         return f"{label} on a GPU needs bfloat16 and layer widths in multiples of 16."
     return None
+
+
+def _too_old(machine: Machine, arithmetic: Arithmetic) -> bool:
+    return bool(machine.card) and machine.capability < ((8, 0) if arithmetic == "int8" else (8, 9))

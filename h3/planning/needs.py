@@ -103,7 +103,11 @@ class Needs:
         return int(max(sampling, refiner) + self.scaled(_WORKSPACES))
 
     def encode(self) -> int:
-        """Peak bytes of encoding the prompt, a layer at a time, or the given media, whichever is more."""
+        """Peak bytes of encoding the prompt and then the given media."""
+        return max(self.encode_prompt(), self.encode_media())
+
+    def encode_prompt(self) -> int:
+        """The text encoder's layers pass through one at a time."""
         text = self.parts["text_encoder"].get("text_config", {})
         hidden, wide = text.get("hidden_size", 5120), text.get("intermediate_size", 25_600)
         layer = 3 * wide * hidden + 3.6 * hidden**2
@@ -112,7 +116,7 @@ class Needs:
         words = (
             embedding + tower + max(1.3 * layer, embedding / 2) + self.text_rows * (3 * wide + 10 * hidden)
         ) * self.item
-        return int(max(words + self.scaled(_WORKSPACES), self.encode_media()))
+        return int(words + self.scaled(_WORKSPACES))
 
     @property
     def text_layer(self) -> int:

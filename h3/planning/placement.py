@@ -53,6 +53,7 @@ class Placement:
     budget: int | None
     host_bytes: int  # for all ranks, beside the page cache
     text_layers: int = 0  # of the text encoder's, which stay on the GPU from job to job
+    encoders_at_once: bool = False  # the VAEs may encode the media while the text encoder reads the prompt
 
     def room(self, stage: Stage) -> Room:
         return Room(self.together, self.kept[stage], self.tiles, self.budget, self.text_layers)
@@ -95,7 +96,10 @@ def place(needs: Needs, machine: Machine) -> Placement:
     beside = alone | {"decode": alone["decode"] - needs.video_decoder}
     everything = needs.blocks(layers) + vaes + _SLACK * max(beside.values())
     together, text_layers = everything <= room, _text_layers(needs, machine, everything, room)
-    others = vaes + text_layers * needs.text_layer
+    others, both = vaes + text_layers * needs.text_layer, needs.encode_prompt() + needs.encode_media()
+    at_once = together and bool(needs.media) and not machine.cpu
+    if at_once := at_once and needs.blocks(layers) + others + _SLACK * both <= room:
+        beside["encode"] = both
 
     def resident(working: int) -> int:
         return max(count for count in range(layers + 1) if not count or needs.blocks(count) + _SLACK * working <= room)
@@ -112,7 +116,8 @@ def place(needs: Needs, machine: Machine) -> Placement:
         stage: needs.blocks(kept[stage]) + (beside[stage] + others if together else working[stage]) for stage in working
     }
     pinned, host = _pin(needs, machine, held, max(peaks.values()) if machine.cpu or machine.unified else 0)
-    return Placement(Split(held, pinned, chunks), layers, together, kept, tiles, peaks, budget, host, text_layers)
+    split = Split(held, pinned, chunks)
+    return Placement(split, layers, together, kept, tiles, peaks, budget, host, text_layers, at_once)
 
 
 def room_for_vaes(needs: Needs, machine: Machine, stage: Literal["encode", "decode"]) -> Room:

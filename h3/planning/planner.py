@@ -9,7 +9,7 @@ from h3.core.geometry import Geometry
 from h3.errors import InputError
 from h3.inputs import Inputs, prepare_inputs
 from h3.planning.job import Job
-from h3.planning.linear_choice import settle_linear
+from h3.planning.linear_choice import settle_decoder, settle_linear
 from h3.planning.machine import Machine
 from h3.planning.needs import Needs
 from h3.planning.placement import DoesNotFit, Placement, place
@@ -35,6 +35,8 @@ def plan_job(
     if not isinstance(request, Request):
         raise InputError(f"Expected an h3.Request, such as h3.Request(prompt=...), not {type(request).__name__}.")
     settings, notes = settle_linear(configs.dit(dit_part(request.task)), settings, machine)
+    settings, decoder_notes = settle_decoder(settings, machine)
+    notes += decoder_notes
     recipe = settle(request, settings, configs)
     inputs = prepare(recipe.request, configs.geometry)
     needs = measure(recipe, inputs, configs, machine)

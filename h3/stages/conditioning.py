@@ -1,6 +1,7 @@
 """From a prompt and its media to the rows that the DiT is given. The three tasks differ only here."""
 
 import hashlib
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ from h3.events import Advance, Monitor
 from h3.inputs import Inputs, Item
 from h3.models.encoders import text
 from h3.parallel.world import World
+from h3.stages.background import Background
 from h3.stages.residency import Models
 
 TextKey = tuple[str, tuple[bytes, ...]]  # the prompt, and the digests of the media that are shown with it
@@ -56,10 +58,12 @@ class Conditioner:
 
     def __init__(self, models: Models, world: World | None = None) -> None:
         self._models, self._world = models, world or World()
+        self._background = Background(models.device)  # not that of `models`, which may be loading the DiT
         self._media: dict[bytes, Streams] = {}
         self._text: dict[TextKey, tuple[Tensor, Tensor]] = {}
 
-    def __call__(self, prompt: str, inputs: Inputs, monitor: Monitor) -> Conditioning:
+    def __call__(self, prompt: str, inputs: Inputs, monitor: Monitor, *, at_once: bool = False) -> Conditioning:
+        """With `at_once`, the VAEs use the GPU while the text encoder waits for its weights to be copied there."""
         world, digests = self._world, [content_digest(item) for item in inputs.media]
         shown = [digest for digest, item in zip(digests, inputs.media, strict=True) if item.labels]
         key = (prompt, tuple(shown))
@@ -70,10 +74,12 @@ class Conditioner:
         new_text = world.rank == 0 and key not in self._text
         if new_text or missing:
             with monitor.stage("encode", new_text * text.LAYERS + len(missing)) as advance:
-                if new_text:
-                    self._text = {key: self._text_of(key, inputs, advance)}
+                ahead = partial(self._encode_ahead, missing)
+                with self._background.doing(ahead, monitor) if at_once and new_text else nullcontext():
+                    if new_text:
+                        self._text = {key: self._text_of(key, inputs, advance)}
                 for digest, item in missing.items():
-                    self._media[digest] = self._streams_of(digest, item)
+                    self._media[digest] = self._media.get(digest) or self._streams_of(digest, item)
                     advance(1)
         rows, kinds = world.share(self._text.get(key))
         media, track, patch = [], None, self._models.configs.geometry.patch
@@ -102,6 +108,11 @@ class Conditioner:
         if left:
             advance(left)
         return found["rows"], found["kinds"]
+
+    def _encode_ahead(self, items: dict[bytes, Item], monitor: Monitor) -> None:
+        for digest, item in items.items():
+            if not (monitor.cancel and monitor.cancel.is_set()):
+                self._media[digest] = self._streams_of(digest, item)
 
     def _streams_of(self, digest: bytes, item: Item) -> Streams:
         if item.latents:

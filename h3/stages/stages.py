@@ -6,51 +6,32 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from h3.attention import Attention, check_attention, plan_attention
-from h3.clip import Clip, Runs
-from h3.config.settings import Settings
-from h3.core.geometry import Size
 from h3.core.layout import Layout
 from h3.errors import InputError
 from h3.events import Monitor
 from h3.expansion import Expander, runs_here
 from h3.latents import Latents
 from h3.models.dit.load import Loader
-from h3.parallel.world import World
 from h3.planning.job import Job
-from h3.planning.placement import Room, Stage, room_for_vaes
 from h3.planning.planner import plan_job, with_more_slots
-from h3.planning.sizing import measure_vaes
 from h3.record import Record, request_json, settings_json
-from h3.request import MAX_SECONDS, Request
+from h3.request import Request
 from h3.sampling import LatentState, OnEstimate, OnStep
 from h3.stages.allocator import this_machine
-from h3.stages.conditioning import Conditioner
-from h3.stages.decoding import Picture, decode_clip, whole_picture
-from h3.stages.destination import Output, safety_copy
-from h3.stages.encoding import encode_sound, encode_video, frames_at_once
 from h3.stages.loop import denoise
-from h3.stages.residency import Models
 from h3.stages.samplers import BY_NAME
 from h3.stages.start import Start
+from h3.stages.vae_stages import VaeStages
 from h3.stages.velocities import prepare_dit
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Stages:
+class Stages(VaeStages):
     """Holds no job: each stage is given what it needs. Every rank makes the same calls."""
 
-    models: Models
-    conditioner: Conditioner
-    settings: Settings
-    world: World
-    monitor: Monitor
     on_estimate: OnEstimate | None = field(default=None, kw_only=True)
 
     def check(self, request: Request) -> Job:
@@ -100,7 +81,7 @@ class Stages:
 
         self.make_room("encode", job.placement.room("encode"), job.settings)
         with self._beside(job, partial(models.dit, job, loader)):
-            conditioning = self.conditioner(prompt, job.inputs, monitor)
+            conditioning = self.conditioner(prompt, job.inputs, monitor, at_once=job.placement.encoders_at_once)
         layout = conditioning.layout(job.geometry, job.inputs)
         self.make_room("denoise", job.placement.room("denoise"), job.settings)
         dit, attention = models.dit(job, loader, monitor), self.attention(job, layout)
@@ -149,90 +130,6 @@ class Stages:
             device=models.device,
             layers=job.needs.config.num_layers,
         )
-
-    def decode(
-        self,
-        latents: Latents,
-        output: Output,
-        *,
-        keep: bool = True,
-        picture: Picture | None = None,
-        room: Room | None = None,
-    ) -> Clip:
-        """Decode latents to a clip. With `keep`, a failure leaves the latents on disk.
-
-        `room` is what the job's plan allows for decoding. Without it, that is worked out here.
-        """
-        self.check_latents(latents)
-        size, frames = latents.record.sampled.size, latents.record.sampled.frames
-
-        def later(video: Tensor) -> Runs:
-            alone = replace(self, world=World(), monitor=Monitor())
-            alone.open_vaes("decode", size, frames)
-            runs = alone.decode_video(video)
-            while True:
-                # Entered anew for each run of frames, so that neither is in force in the caller's code at a yield.
-                with torch.no_grad(), alone.on_device():
-                    if (run := next(runs, None)) is None:
-                        return
-                yield run
-
-        with safety_copy(latents, output, self.world) if keep else nullcontext():
-            self.open_vaes("decode", size, frames, room)
-            if (record := latents.record.decoded_with(self.settings)) is not latents.record:
-                log.info("Approximations: %s", "; ".join(record.approximations) or "none")
-                latents = replace(latents, record=record)
-            picture = picture or whole_picture(latents)
-            return decode_clip(self.models, latents, picture, later, output, self.world, self.monitor)
-
-    def decode_video(self, video: Tensor) -> Runs:
-        """The frames of video latents, a few at a time. Call `open_vaes` first."""
-        return self.models.video_vae.decode(video, self.models.tensors["vae"], self.world)
-
-    def encode(self, runs: Runs, size: Size, frames: int, samples: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Latents of 17n + 5 frames of `size`, and of their sound at the model's rate. Rank 0 does the work."""
-        self.open_vaes("encode", size, min(frames, frames_at_once(self.models.configs.geometry)))
-        if self.world.rank:
-            return self.world.share(None)
-        with self.monitor.stage("encode", frames) as advance:
-            latents = encode_video(self.models, runs, frames, advance), encode_sound(self.models, samples, frames)
-        return self.world.share(latents)
-
-    def check_latents(self, latents: Latents) -> None:
-        if not isinstance(latents, Latents):
-            raise InputError(f"Expected h3.Latents, such as h3.Latents.load(path), not {type(latents).__name__}.")
-        configs, sampled = self.models.configs, latents.record.sampled
-        video = (configs.part("vae")["latent_channels"], *configs.geometry.cells(sampled.size, sampled.frames))
-        audio = (2, configs.geometry.audio_latents(sampled.frames), configs.part("audio_vae")["latent_channels"])
-        if latents.video.shape != video or latents.audio.shape != audio:
-            raise InputError(f"These latents were made with {latents.record.model}, and do not fit {configs.name}.")
-
-    def room_for_vaes(self, stage: Stage, size: Size, frames: int) -> Room:
-        """What may stay on the device while the VAEs run. Raises DoesNotFit.
-
-        A long film passes through a few chunks at a time, so it needs no more memory than the longest single clip.
-        """
-        assert stage != "denoise"
-        models, machine = self.models, this_machine(self.models.device, self.world)
-        frames = min(frames, models.configs.geometry.frames(MAX_SECONDS))
-        needs = measure_vaes(size, frames, models.resident_bytes(), self.settings, models.configs, machine)
-        return room_for_vaes(needs, machine, stage)
-
-    def open_vaes(self, stage: Stage, size: Size, frames: int, room: Room | None = None) -> None:
-        self.models.check(self.settings)
-        room = room or self.room_for_vaes(stage, size, frames)
-        with self.world.first_rank_first():
-            self.models.open("vae", "audio_vae", monitor=self.monitor)
-        self.make_room(stage, room, self.settings)
-
-    def make_room(self, stage: Stage, room: Room, settings: Settings) -> None:
-        self.models.make_room(stage, room, enforce=settings.memory.max_gpu is not None, gpus=self.world.size)
-        self.models.video_vae.set_decoder_bits(settings.decoder_bits)
-
-    def on_device(self) -> AbstractContextManager[object]:
-        """Make the models' GPU the current one. Triton launches there, wherever its tensors are."""
-        device = self.models.device
-        return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
     def _beside(self, job: Job, load: Callable[[Monitor], object]) -> AbstractContextManager[None]:
         """Load what a later stage needs during a block, if the plan has room for both."""

@@ -91,7 +91,7 @@ def stand_in():
         patch.object(Stages, "encode", encode),
         patch.object(Stages, "decode_video", return_value=[np.zeros((999, 2, 2, 3), np.uint8)]),
         patch.object(Source, "sound", return_value=Sound(np.zeros((2, 1), np.float32), 32000)),
-        patch("h3.stages.stages.decode_clip", decode),
+        patch("h3.stages.vae_stages.decode_clip", decode),
     ):
         yield
 

@@ -37,7 +37,7 @@ def pipeline(wide_checkpoint):
 def sample(pipeline, monkeypatch):
     """Gives h3's latents for a request, and the arguments of `their_loop` for the same clip."""
     encode, seen = Conditioner.__call__, []
-    monkeypatch.setattr(Conditioner, "__call__", lambda *args: seen.append(encode(*args)) or seen[-1])
+    monkeypatch.setattr(Conditioner, "__call__", lambda *args, **how: seen.append(encode(*args, **how)) or seen[-1])
 
     def run(state=None, **fields):
         request = h3.Request(prompt="A fox.", seconds=0.9, width=64, height=32, seed=SEED, **{"steps": STEPS} | fields)
@@ -150,7 +150,7 @@ def test_a_continuation_window_matches(pipeline, diffusers_dits, monkeypatch):
     """The window starts at frame 17, so it shares 37 latents of sound."""
     sample, encode, seen = Stages.sample, Conditioner.__call__, {}
     take = pipeline.sample(h3.Request(prompt="A fox.", seconds=39 / 24, width=64, height=32, steps=1))
-    monkeypatch.setattr(Conditioner, "__call__", lambda *args: seen.setdefault("given", encode(*args)))
+    monkeypatch.setattr(Conditioner, "__call__", lambda *args, **how: seen.setdefault("given", encode(*args, **how)))
     monkeypatch.setattr(Stages, "sample", lambda *args: seen.setdefault("window", sample(*args)))
     film, window = pipeline.extend(take, seconds=0.5, seed=SEED, steps=STEPS).latents, seen["window"]
     arguments = their_arguments(seen["given"], window)

@@ -22,6 +22,7 @@ from h3.planning.planner import plan_job
 from tests.parallel.ranks import on_ranks
 from tests.support import loras
 from tests.support.clips import assert_identical, distance, open_model, short
+from tests.support.samples import picture
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +68,24 @@ def test_small_cards_stream_and_long_clips_are_chunked():
     assert planned(24, seconds=15).placement.split.chunks == 1
     assert planned(12, seconds=15).placement.split.chunks > 1
     assert planned(12, host=256).placement.mapped == 0
+
+
+def test_fast_decodes_in_8_bits_from_ampere_on():
+    turing, ampere = (planned(24, preset="fast", capability=card) for card in ((7, 5), (8, 6)))
+    assert [job.settings.decoder_bits for job in (turing, ampere)] == [16, 8]
+    assert [any("decoder runs without" in line for line in job.warnings) for job in (turing, ampere)] == [True, False]
+
+
+def test_the_encoders_run_at_once_only_where_both_fit_beside_everything():
+    found = {}
+    for gpu in range(24, 44):
+        job = planned(gpu, preset="fast", first_frame=picture(64, 64))
+        both = job.needs.blocks(50) + job.needs.encode_prompt() + job.needs.encode_media()
+        found[job.placement.together, job.placement.encoders_at_once] = gpu
+        assert job.placement.gpu_bytes + CONTEXT <= gpu * GIB
+        assert not job.placement.encoders_at_once or job.placement.peaks["encode"] > both
+    assert {(False, False), (True, True)} <= {*found} and (False, True) not in found
+    assert not planned(79).placement.encoders_at_once
 
 
 def test_fast_has_8_bit_linear_layers_from_ampere_on():

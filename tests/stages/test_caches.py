@@ -3,13 +3,16 @@
 import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import h3
+from h3.checkpoint.tensors import move
 from h3.core.disk_cache import DiskCache
 from h3.events import Monitor
 from h3.models.dit import modulation
@@ -17,6 +20,7 @@ from h3.models.encoders.text import TextEncoder
 from h3.models.encoders.video_vae import VideoVae
 from h3.stages import cache_keys
 from h3.stages.background import Background
+from h3.stages.conditioning import Conditioner
 from tests.support import loras
 from tests.support.clips import assert_identical, open_model, with_picture
 from tests.support.samples import picture
@@ -131,6 +135,35 @@ def test_a_failure_on_either_side_ends_both(device):
         raise KeyError
     with pytest.raises(ZeroDivisionError), Background(device).doing(lambda _: 1 / 0, Monitor()):
         pass
+
+
+def test_media_that_are_encoded_beside_the_prompt_come_out_the_same(checkpoint, monkeypatch):
+    stills, threads, encode = [picture(64, 64), picture(64, 64).rotate(90)], [], VideoVae.encode
+    monkeypatch.setattr(VideoVae, "encode", lambda *given: threads.append(threading.current_thread()) or encode(*given))
+    pipeline = open_model(checkpoint)
+    pipeline.models.open("text_encoder", "vae", "audio_vae", monitor=Monitor())
+    job = pipeline.plan(h3.Request(prompt="A fox.", width=64, height=64, first_frame=stills[0], last_frame=stills[1]))
+    heard = []
+    in_turn, at_once = (
+        Conditioner(pipeline.models)("A fox.", job.inputs, Monitor(heard.append), at_once=beside)
+        for beside in (False, True)
+    )
+    assert [thread is threading.current_thread() for thread in threads] == [True, True, False, False]
+    assert in_turn.text.equal(at_once.text) and heard[-1].done == heard[-1].total
+    assert all(one.video.equal(other.video) for one, other in zip(in_turn.media, at_once.media, strict=True))
+
+
+@pytest.mark.gpu
+def test_weights_that_several_threads_move_at_once_arrive_whole(device):
+    sizes = (0, 3, 1 << 20, (1 << 22) + 1, 40_000_003)
+    sources = [torch.randint(100, (size, 2), dtype=torch.int16).T for size in sizes * 2]
+
+    def moved(source):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return move(source, device)
+
+    with ThreadPoolExecutor(3) as threads:
+        assert all(copy.cpu().equal(source) for source, copy in zip(sources, threads.map(moved, sources), strict=True))
 
 
 @pytest.mark.gpu

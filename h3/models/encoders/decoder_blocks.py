@@ -9,7 +9,6 @@ from torch.nn.functional import linear
 from h3.attention import batched_attention
 from h3.checkpoint.packed import Weight
 from h3.checkpoint.tensors import Tensors, hold, unpacked, upload
-from h3.errors import InputError
 from h3.kernels.block import BlockKernels, Residual, Rope, Rows, ScaledRows
 from h3.kernels.product import choose_product
 from h3.models.encoders.vae_shapes import VideoVaeConfig
@@ -41,18 +40,11 @@ class DecoderBlocks:
         device: torch.device,
         dtype: torch.dtype,
         bits: int,
-        fused: bool,
     ) -> None:
         self._config, self._kernels, self._dtype = config, kernels, dtype
         released_heads = (config.decoder_attention_head_dim, config.decoder_rope_dim_ratio) == (64, 0.75)
-        self._fused, self._attend = fused, batched_attention
         half = kernels.name == "triton" and dtype == torch.float16
-        if fused and not (half and kernels.hopper and released_heads and config.width % 256 == 0):
-            raise InputError("The fused decoder needs a Hopper GPU, float16, and heads and widths like the release's.")
-        if half and config.decoder_attention_head_dim == 64 and torch.cuda.get_device_capability(device) == (9, 0):
-            from h3.kernels.tile_attention import tile_attention
-
-            self._attend = tile_attention
+        self._fused = half and kernels.hopper and released_heads and config.width % 256 == 0
         self._int8 = choose_product("int8" if bits == 8 else "plain", kernels)
 
         def read(name: str) -> Tensor:
@@ -94,7 +86,7 @@ class DecoderBlocks:
             qk = torch.empty_like(qkv[:, :2])
             kernels.norm_rope(qkv, None, rope, config.decoder_norm_eps, qk)
             by_tile = (part.unflatten(0, (-1, len(rope.cos))) for part in (*qk.unbind(1), qkv[:, 2]))
-            mixed = self._attend(*by_tile).reshape(x.shape)
+            mixed = batched_attention(*by_tile).reshape(x.shape)
             pending = Residual(self._product(kernels.quantise(mixed, block.takes), block.out), block.gate1)
             wide = kernels.swiglu(
                 self._product(self._norm(x, pending, block.norm2, block.takes), block.up), block.takes
@@ -104,7 +96,7 @@ class DecoderBlocks:
             x.addcmul_(*pending)
 
     def _run_fused(self, x: Tensor, rope: Rope) -> None:
-        """The same, with each product's kernel also doing what follows it."""
+        """The same on Hopper, with each product's kernel also doing what follows it."""
         from h3.kernels.vae.hopper_products import add_gated_product, qkv_product, swiglu_product
         from h3.kernels.vae.hopper_tile_attention import attend_in_tiles
 

@@ -23,7 +23,6 @@ class TileDecoder:
         device: torch.device,
         dtype: torch.dtype,
         bits: int = 16,
-        fused: bool = False,
     ) -> None:
         def affine(name: str, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
             weight, bias = (upload(tensors.read(f"{name}.{part}"), device, dtype) for part in ("weight", "bias"))
@@ -34,7 +33,7 @@ class TileDecoder:
         self._embed = affine("decoder.proj_in", torch.float32)
         registers = upload(tensors.read("decoder.register_tokens"), device, torch.float32)[0]
         self._extra = torch.cat([registers, registers.new_zeros(1, registers.shape[1])])  # and a blank class token
-        self._blocks = DecoderBlocks(config, tensors, kernels, device, dtype, bits, fused)
+        self._blocks = DecoderBlocks(config, tensors, kernels, device, dtype, bits)
         self._norm = affine("decoder.norm_out", torch.float32)
         self._head = affine("decoder.proj_out", dtype)
 

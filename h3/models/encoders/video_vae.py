@@ -25,17 +25,8 @@ _STILL_TILES, _MOVING_TILES = 7, 2  # encoded at once in float16, which then nee
 
 
 class VideoVae:
-    def __init__(
-        self,
-        config: dict[str, Any],
-        kernels: BlockKernels,
-        device: torch.device,
-        dtype: torch.dtype,
-        *,
-        fused: bool = False,
-    ) -> None:
-        """`fused` decodes with the CUDA kernels for Hopper. Only `h3 bench decode` asks for it, until it is timed."""
-        self._config, self._fused = VideoVaeConfig.read(config), fused
+    def __init__(self, config: dict[str, Any], kernels: BlockKernels, device: torch.device, dtype: torch.dtype) -> None:
+        self._config = VideoVaeConfig.read(config)
         self._kernels, self._device, self._dtype = kernels, device, dtype
         self._decoder: TileDecoder | None = None
         self._loading, self._bits = threading.Lock(), 16
@@ -95,9 +86,7 @@ class VideoVae:
         """Put the decoder on the device, unless it is there. Any thread may call this ahead of `decode`."""
         with self._loading:
             if self._decoder is None:
-                self._decoder = TileDecoder(
-                    self._config, tensors, self._kernels, self._device, self._dtype, self._bits, self._fused
-                )
+                self._decoder = TileDecoder(self._config, tensors, self._kernels, self._device, self._dtype, self._bits)
                 if self._device.type == "cuda":
                     torch.cuda.current_stream(self._device).synchronize()
             return self._decoder

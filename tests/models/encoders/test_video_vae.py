@@ -103,15 +103,13 @@ def test_a_padding_that_h3_lacks_is_refused(device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("fast", ["triton", "auto"])
 @pytest.mark.parametrize(("bits", "most"), [(16, 0.2), (8, 2)])
-def test_the_gpus_kernels_decode_as_float32_does(device, fused, bits, most):
-    if fused and not choose_kernels("auto", device).hopper:
-        pytest.skip("needs a Hopper GPU")
+def test_the_gpus_kernels_decode_as_float32_does(device, fast, bits, most):
     config, clips = {"decoder_num_attention_heads": 4, "decoder_num_layers": 10}, []
     latents = torch.randn(24, 7, 16, 20, generator=torch.Generator().manual_seed(0))
-    for kernels, dtype, own_bits in (("torch", torch.float32, 16), ("auto", torch.float16, bits)):
-        vae = VideoVae(config, choose_kernels(kernels, device), device, dtype, fused=fused and kernels == "auto")
+    for kernels, dtype, own_bits in (("torch", torch.float32, 16), (fast, torch.float16, bits)):
+        vae = VideoVae(config, choose_kernels(kernels, device), device, dtype)
         vae.set_decoder_bits(own_bits)
         clips.append(np.concatenate(list(vae.decode(latents, SeededTensors(vae.wanted.shapes, device)))))
     assert clips[0].std() > 20 and np.abs(clips[0].astype(int) - clips[1]).mean() < most
