@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import torch
-
 from h3.bench.full_files import write_model, write_turbo
 from h3.bench.gpu_timing import reset_peak
 from h3.bench.watched import watched_clip
@@ -56,5 +54,4 @@ def one_clip(model: Path, loras: Path, preset: str, steps: int, memory: dict[str
         pipeline = Pipeline.from_pretrained(model, preset, **settings)
         figures = watched_clip(pipeline, Request(prompt="a" * TEXT_ROWS, steps=steps, seed=0), host=True)
     pipeline.models.release()
-    torch.cuda.set_per_process_memory_fraction(1.0)  # the cap belongs to the process, and would outlive the pipeline
     return figures

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 
@@ -27,8 +28,10 @@ def this_machine(device: torch.device, world: World) -> Machine:
 
 
 class Allocator:
+    _capped: ClassVar[dict[torch.device, bool]] = {}  # shared, since one pipeline's cap would bind the next one too
+
     def __init__(self, device: torch.device) -> None:
-        self._device, self._capped = device, False
+        self._device = device
 
     def follow(self, room: Room, *, enforce: bool, gpus: int) -> None:
         """With `enforce`, memory past the budget is refused as if the card ended there."""
@@ -38,9 +41,9 @@ class Allocator:
             total = torch.cuda.get_device_properties(self._device).total_memory
             share = (room.budget - gpu_overhead(gpus)) / total
             torch.cuda.set_per_process_memory_fraction(min(1.0, share), self._device)
-        elif self._capped:
+        elif self._capped.get(self._device):
             torch.cuda.set_per_process_memory_fraction(1.0, self._device)
-        self._capped = enforce
+        self._capped[self._device] = enforce
         # On a nearly full card, the allocator's fixed-size segments waste much memory between tensors of different
         # sizes, so let them grow. Not if the user has configured the allocator, nor on Windows, where torch cannot.
         configured = {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & {*os.environ}

@@ -15,6 +15,7 @@ from h3.cli import main
 from h3.config.presets import load_settings
 from h3.parallel.world import World
 from h3.planning.machine import CONTEXT, GIB, Machine
+from h3.planning.placement import Room
 from h3.planning.planner import plan_job
 from h3.stages import allocator, device_faults
 from h3.stages.device_faults import check_device, no_gpu_reason, triton_fault
@@ -49,6 +50,15 @@ def smi(tmp_path, monkeypatch):
 def test_std_fits_8_gib_beside_16_on_the_host(preset):
     placement = planned(Machine("A card", (8, 9), 8 * GIB, 64 * GIB), preset, max_host=16).placement
     assert placement.gpu_bytes + CONTEXT <= 8 * GIB and placement.host_bytes <= 16 * GIB
+
+
+def test_a_later_pipeline_is_not_bound_by_an_earlier_ones_budget(monkeypatch):
+    shares, room = [], Room(True, 50, 14, 8 * GIB + CONTEXT)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=32 * GIB))
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", lambda share, _: shares.append(share))
+    for enforce in (True, False, False):
+        allocator.Allocator(CUDA).follow(room, enforce=enforce, gpus=1)
+    assert shares == [0.25, 1]
 
 
 def test_a_spark_whose_page_cache_is_full_keeps_everything(monkeypatch, smi):
