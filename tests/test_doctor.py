@@ -165,7 +165,7 @@ def test_the_trials_run_a_block_as_the_job_would(monkeypatch):
     monkeypatch.setattr(Run, "_mlp", watched)
     monkeypatch.setattr(card_trials, "_SECONDS", 0)
     monkeypatch.setattr(card_trials, "_ROTATION", 16)
-    mostly_dense = {"sparse": {"min_rows": 0, "cooldown": 0.25, "dense_layers": 1}}
+    mostly_dense = {"sparse": {"min_rows": 0, "warmup": 0.75, "dense_layers": 1}}
     pipeline = h3.Pipeline.from_pretrained("demo", "turbo4", device="cpu", attention=mostly_dense)
     job = pipeline.plan(h3.Request(prompt="A red ball", seconds=0.9))
     assert card_trials.time_block(job, pipeline.models, int8=True).ends > 0

@@ -55,8 +55,7 @@ def plan_attention(
     elif layout.rows < sparse.min_rows:
         attention = replace(dense, name=f"{dense.name} (dense: {layout.rows} rows are fewer than {sparse.min_rows})")
     elif not sparse.sparse_steps(steps):
-        why = "warm-up or cool-down" if sparse.cooldown else "warm-up"
-        attention = replace(dense, name=f"{dense.name} (dense: every step is {why})")
+        attention = replace(dense, name=f"{dense.name} (dense: every step is warm-up)")
     elif not sparse.sparse_layers(layers):
         attention = replace(dense, name=f"{dense.name} (dense: no layer is left to be sparse)")
     elif kernels is None:

@@ -82,7 +82,7 @@ def sparse_attention(
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    """An Attention that is sparse on a run of steps and a run of layers, and dense before and after them."""
+    """An Attention that is sparse after the first steps, in a run of layers, and dense elsewhere."""
 
     dense: Dense
     dense_steps: int
@@ -90,8 +90,7 @@ class Sparse:
     kernels: Kernels
     query_mask: Tensor
     forced: Tensor | None
-    end_step: float = math.inf  # from this step on it is dense again
-    end_layer: float = math.inf
+    end_layer: float = math.inf  # from this layer on it is dense again
 
     @classmethod
     def plan(
@@ -100,14 +99,12 @@ class Sparse:
     ) -> "Sparse":  # fmt: skip
         blocks = partial(video_blocks, layout, references=settings.sparse_references)
         forced = (~blocks(KEY_BLOCK)).nonzero()[:, 0].to(device) if settings.keep_non_video else None
-        query_mask, sparse_steps = blocks(settings.query_block).to(device), settings.sparse_steps(steps)
-        ends = sparse_steps.stop, settings.sparse_layers(layers).stop
-        return cls(dense, sparse_steps.start, settings, kernels, query_mask, forced, *ends)
+        query_mask, end_layer = blocks(settings.query_block).to(device), settings.sparse_layers(layers).stop
+        return cls(dense, settings.dense_steps(steps), settings, kernels, query_mask, forced, end_layer)
 
     @property
     def name(self) -> str:
-        until = f" to {self.end_step}" if self.settings.cooldown else ""
-        return f"sparse {self.kernels.name} from step {self.dense_steps + 1}{until}, else {self.dense.name}"
+        return f"sparse {self.kernels.name} from step {self.dense_steps + 1}, else {self.dense.name}"
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, *, step: int, layer: int) -> Tensor:
         if self.mode(step=step, layer=layer) == "dense":
@@ -115,7 +112,7 @@ class Sparse:
         return sparse_attention(q, k, v, self.query_mask, self.settings, self.kernels, self.forced)
 
     def mode(self, *, step: int, layer: int) -> str:
-        sparse = self.dense_steps <= step < self.end_step and self.settings.dense_layers <= layer < self.end_layer
+        sparse = step >= self.dense_steps and self.settings.dense_layers <= layer < self.end_layer
         return "sparse" if sparse else "dense"
 
     def rounding(self, *, step: int, layer: int) -> Rounding | None:

@@ -18,7 +18,7 @@ def run() -> dict[str, Any]:
     tensors = RepeatedTensors(names.wanted(config).shapes, torch.bfloat16, period=2, home="cuda")
     report = {}
     settings = {name: load_settings(name) for name in ("exact", "fast")}
-    settings["fast, sparse references"] = load_settings("fast", attention={"sparse": {"sparse_references": True}})
+    settings["fast, dense references"] = load_settings("fast", attention={"sparse": {"sparse_references": False}})
     for layout, presets in ((reference_layout(), tuple(settings)), (standard_layout(LONGEST), ("fast",))):
         model = config, tensors, Workload.of(layout, config, torch.device("cuda"))
         eager = time_diffusers(*model, repeats=1)

@@ -19,11 +19,10 @@ from h3.config.presets import load_settings
 from h3.request import Request
 
 _PROMPTS, _STEPS = 16, 8
-_SPARSE = {"query_block": 128, "keep_non_video": True, "min_rows": 0}  # as in `fast`
+_SPARSE = {"query_block": 128, "keep_non_video": True, "min_rows": 0}  # as in `fast`, for text
 # Sparse settings by name. A 10 s clip has 68 blocks of video, and a 5 s clip 35.
 _FROM_TEXT: dict[str, dict[str, Any]] = {
     **{f"fixed {blocks}": {"sparsity": share} for blocks, share in {8: 0.9, 16: 0.78, 32: 0.55}.items()},
-    "last step dense": {"sparsity": 0.78, "cooldown": 0.1},
     "last layer dense": {"sparsity": 0.78, "dense_last_layers": 1},
 }
 _FROM_PICTURES: dict[str, dict[str, Any]] = {

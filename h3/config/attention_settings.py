@@ -23,8 +23,6 @@ class SparseSettings(Checked):
     """The same for keys."""
     warmup: float = Field(0.2, ge=0, lt=1)
     """The share of the steps that are dense, from the first."""
-    cooldown: float = Field(0, ge=0, lt=1)
-    """The share of the steps that are dense, up to the last."""
     dense_layers: int = Field(0, ge=0)
     """The first layers that are always dense."""
     dense_last_layers: int = Field(0, ge=0)
@@ -44,7 +42,7 @@ class SparseSettings(Checked):
 
     def sparse_steps(self, steps: int) -> range:
         """Which steps are sparse, counted from 0."""
-        return range(self.dense_steps(steps), steps - math.ceil(round(self.cooldown * steps, 9)))
+        return range(self.dense_steps(steps), steps)
 
     def sparse_layers(self, layers: int) -> range:
         """Which of the DiT's `layers` are sparse, on those steps."""

@@ -38,7 +38,7 @@ def time_block(job: Job, models: Models, *, int8: bool) -> BlockSeconds:
     """One block at the job's size, with its arithmetic, attention, chunks and turbo LoRA."""
     needs, settings = job.needs, job.settings
     if sparse := settings.attention.sparse:  # of the trial's two steps, the first is dense and the second sparse
-        sparse = sparse.replace(warmup=0.5, cooldown=0, dense_layers=0, dense_last_layers=0)
+        sparse = sparse.replace(warmup=0.5, dense_layers=0, dense_last_layers=0)
         settings = settings.replace(attention=settings.attention.replace(sparse=sparse))
     grid = job.geometry.grid(needs.canvas, job.geometry.latent_frames(needs.frames))
     kinds, sound = torch.full((needs.text_rows,), Kind.TEXT), job.geometry.audio_latents(needs.frames)

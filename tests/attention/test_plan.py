@@ -150,17 +150,16 @@ def test_first_steps_first_layers_and_rows_that_are_not_video_are_dense(extras):
     assert relative_error(sparse[128:], dense[128:]) > 0.5
 
 
-def test_last_steps_and_last_layers_can_be_dense():
-    attention = plan(sparse={"min_rows": 0, "cooldown": 0.2, "dense_layers": 1, "dense_last_layers": 2})
-    assert attention.name == "sparse torch from step 3 to 6, else sdpa"
+def test_the_last_layers_can_be_dense():
+    attention = plan(sparse={"min_rows": 0, "dense_layers": 1, "dense_last_layers": 2})
+    assert attention.name == "sparse torch from step 3, else sdpa"
     sparse = {
         (step, layer) for step in range(8) for layer in range(50) if attention.mode(step=step, layer=layer) == "sparse"
     }
-    assert sparse == {(step, layer) for step in (2, 3, 4, 5) for layer in range(1, 48)}
+    assert sparse == {(step, layer) for step in range(2, 8) for layer in range(1, 48)}
 
 
 def test_a_sparse_job_that_runs_dense_says_why():
-    assert "warm-up or cool-down" in plan(sparse={"min_rows": 0, "cooldown": 0.1}, steps=2).name
     assert "no layer is left" in plan(sparse={"min_rows": 0, "dense_last_layers": 50}).name
     assert plan(sparse={}).name == "sdpa (dense: 1205 rows are fewer than 4096)"
     assert plan(sparse={"min_rows": 0}, steps=1).name == "sdpa (dense: every step is warm-up)"
