@@ -52,13 +52,11 @@ def _measure(length: int, layers: int) -> dict[str, Any]:
     error = _checked(
         verify(caches[0]), plain.sparse_attention(queries, index_queries, caches[0], verify_start, Sparsity())
     )
-    _checked(one(caches[0], ahead=True), one(caches[0]))
 
     sparse_us, verify_us = _microseconds(one, caches), _microseconds(verify, caches)
     dense = _torch_dense(query, caches, fused.dense_attention(query, caches[0], last))
     figures = {
         "sparse_us": sparse_us,
-        "prefetching_us": _microseconds(partial(one, ahead=True), caches),
         "verify_us": verify_us,
         "verify_over_one_row": verify_us / sparse_us,
         "torch_dense_us": dense,

@@ -1,4 +1,4 @@
-"""`turbo4` from conditioning to the MP4: 4 forwards with a rank-128 LoRA, FP8 and sparse attention."""
+"""`turbo4` from conditioning to the MP4: 4 forwards with a rank-128 LoRA, 8 bits and sparse attention."""
 
 import tempfile
 from pathlib import Path

@@ -1,6 +1,6 @@
 """What packing and grouping cost in a sparse step of `fast`: the part of `h3 bench ulysses` with local copies.
 
-It is measured with bf16 rows, as jobs send them, and with rows that are rounded to 8 bits before they are sent.
+It is measured with rows that are rounded to 8 bits before they are sent, as in jobs, and with bf16 rows.
 """
 
 from typing import Any

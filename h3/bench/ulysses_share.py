@@ -49,7 +49,7 @@ class Share:
         return cls(dit, work, attention_for(dit, work, settings))
 
     def forward(
-        self, world: World, step: int, groups: int | Literal["auto"] = "auto", *, round_first: bool = False
+        self, world: World, step: int, groups: int | Literal["auto"] = "auto", *, round_first: bool = True
     ) -> Callable[[], Tensor]:
         dit, work, settings = self.dit, self.work, ParallelSettings(groups=groups)
         rows, heads = work.layout.rows, dit.config.num_attention_heads

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from h3.checkpoint.packed import Packed, Weight, join
-from h3.checkpoint.staging import send
 from h3.checkpoint.wanted import Shapes, Wanted
 
 __all__ = ["Shapes", "Tensors", "Wanted", "hold", "move", "unpacked", "upload"]
 
-_WORTH_STAGING = 1 << 20  # bytes
+_STAGING_BYTES = 64 << 20
 
 
 class Tensors(Protocol):
@@ -48,9 +47,12 @@ def move(weight: Weight, device: torch.device) -> Weight:
 
 
 def _move(source: Tensor, device: torch.device) -> Tensor:
-    if source.device.type != "cpu" or device.type != "cuda" or source.nbytes < _WORTH_STAGING:
+    if source.device.type != "cpu" or device.type != "cuda":
         return source.to(device)
+    # Pinning in pieces lets all cores read the file's pages while the piece before is on the bus.
     target = torch.empty(source.shape, dtype=source.dtype, device=device)
-    send(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in (target, source)))
-    torch.cuda.current_stream(device).synchronize()  # so that any stream may use it
+    piece = _STAGING_BYTES // source.element_size()
+    for host, card in zip(source.reshape(-1).split(piece), target.view(-1).split(piece), strict=True):
+        card.copy_(host.pin_memory(), non_blocking=True)
+    torch.cuda.current_stream(device).synchronize()  # or staged pieces pile up behind a busy card
     return target

@@ -18,7 +18,7 @@ from h3.media.files import blame, open_container
 from h3.media.movie_writer import RECORD_VERSION, MovieWriter
 from h3.media.sound import read_sound, resample_sound
 
-_X264_THREADS = 8  # x264's output depends on its thread count, so the count must not follow the machine
+_X264_THREADS = 16  # x264's output depends on its thread count, so the count must not follow the machine
 _AAC_BITS_PER_SECOND = 192_000
 _AAC_RATES = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000, 64_000, 88_200, 96_000)
 

@@ -16,7 +16,6 @@ from h3.kernels.msa.kv_cache import DECODE_ROWS, LayerCache, Sparsity
 from h3.kernels.msa.selection import (
     choose_blocks,
     overlaps_launches,
-    prefetch,
     score_blocks,
     stages,
     top_blocks,
@@ -65,7 +64,7 @@ def _sparse_decode(
     queries: tl.tensor, keys: tl.tensor, values: tl.tensor, scores: tl.tensor, champions: tl.tensor, start: tl.tensor,
     parts: tl.tensor, log_sums: tl.tensor, capacity: tl.tensor,
     GROUPS: tl.constexpr, HEADS: tl.constexpr, TILE: tl.constexpr, DIM: tl.constexpr, SCALE: tl.constexpr,
-    BLOCK: tl.constexpr, STEP: tl.constexpr, OVERLAP: tl.constexpr, AHEAD: tl.constexpr, TOP: tl.constexpr,
+    BLOCK: tl.constexpr, STEP: tl.constexpr, OVERLAP: tl.constexpr, TOP: tl.constexpr,
     SLOTS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """One row's KV group on one of its chosen blocks, STEP keys at a time."""
@@ -79,9 +78,6 @@ def _sparse_decode(
     blocks = top_blocks(scores, champions, column, position // BLOCK, TOP, SLOTS, LANES, DEPTH)
     block = tl.sum(tl.where(tl.arange(0, SLOTS) == slot, blocks, 0))
     group = (column % GROUPS).to(tl.int64) * capacity * DIM
-    if AHEAD:  # the whole block at once, where the loop would wait for each part in turn
-        prefetch(keys + group + tl.maximum(block, 0) * BLOCK * DIM, BLOCK * DIM)
-        prefetch(values + group + tl.maximum(block, 0) * BLOCK * DIM, BLOCK * DIM)
     peak, total, acc = _empty_state(TILE, DIM)
     # An unused slot's range is empty. It counts from 0 because Triton 3.8 loses the loads' alignment, and with it
     # their pipelining, when a loop's first value comes from top-k.
@@ -160,9 +156,8 @@ def _merge(
 
 
 def sparse_attention(
-    queries: Tensor, index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity, *, ahead: bool = False
+    queries: Tensor, index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity
 ) -> Tensor:
-    """With `ahead`, a decode step from Hopper on prefetches. That is off until `h3 bench m3-attention` shows a gain."""
     rows, groups, dim = index_queries.shape
     heads = queries.shape[1] // groups
     shape = (groups, heads, max(16, triton.next_power_of_2(heads)), dim, _scale(dim), sparsity.block)
@@ -175,10 +170,10 @@ def sparse_attention(
         )  # fmt: skip
         return out
     splits, overlap = _allocate_splits(queries, sparsity.top), overlaps_launches(queries)
-    scores = score_blocks(index_queries, cache, start, sparsity, ahead=ahead and overlap)
+    scores = score_blocks(index_queries, cache, start, sparsity)
     _sparse_decode[sparsity.top, rows * groups](
         queries, cache.keys, cache.values, *scores, start, *splits, cache.capacity,
-        *shape, step, overlap, ahead and overlap, **top_constants(scores, sparsity),
+        *shape, step, overlap, **top_constants(scores, sparsity),
         launch_pdl=overlap, num_stages=2,
     )  # fmt: skip
     return _merged(*splits, queries)

@@ -13,7 +13,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.language.extra.cuda import gdc_launch_dependents
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from h3.kernels.msa.kv_cache import DECODE_ROWS, LayerCache, Sparsity
@@ -38,14 +38,6 @@ def stages(x: Tensor) -> int:
 
 
 @triton.jit
-def prefetch(first: tl.tensor, COUNT: tl.constexpr) -> None:
-    """Start COUNT elements on their way to the L2 cache, without waiting for them."""
-    LINE: tl.constexpr = 1024 // first.dtype.element_ty.primitive_bitwidth
-    lines = first + tl.arange(0, COUNT // LINE) * LINE
-    tl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [lines], tl.int32, False, 1)
-
-
-@triton.jit
 def _pack(score: tl.tensor, block: tl.tensor) -> tl.tensor:
     """A key that orders by score, then by the earlier block, so that no two are equal."""
     bits = score.to(tl.int32, bitcast=True)
@@ -60,17 +52,11 @@ def _block_of(key: tl.tensor) -> tl.tensor:
 @triton.jit(do_not_specialize=["columns"])
 def _score(
     queries: tl.tensor, index_keys: tl.tensor, start: tl.tensor, scores: tl.tensor, champions: tl.tensor,
-    columns: tl.tensor, capacity: tl.tensor, ahead: tl.tensor,
+    columns: tl.tensor, capacity: tl.tensor,
     GROUPS: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr, LOCAL: tl.constexpr, LANES: tl.constexpr,
     DEPTH: tl.constexpr, TILE: tl.constexpr, HOPPER: tl.constexpr,
 ) -> None:  # fmt: skip
-    """One lane for TILE columns. With HOPPER, `index_keys` is a TMA descriptor, and attention may start early.
-
-    With `ahead`, a plain pointer to the index keys, this starts early too, and fetches its first block as it waits.
-    """
-    if ahead is not None:
-        prefetch(ahead + tl.minimum(tl.program_id(0) * BLOCK, capacity - BLOCK) * DIM, BLOCK * DIM)
-        gdc_wait()
+    """One lane for TILE columns. With HOPPER, `index_keys` is a TMA descriptor, and attention may start early."""
     if HOPPER:
         gdc_launch_dependents()
     lane = tl.program_id(0)
@@ -134,9 +120,7 @@ def _choose(
     tl.store(out + column * TOP + slot, blocks, mask=slot < TOP)
 
 
-def score_blocks(
-    index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity, *, ahead: bool = False
-) -> Scores:
+def score_blocks(index_queries: Tensor, cache: LayerCache, start: Tensor, sparsity: Sparsity) -> Scores:
     rows, groups, dim = index_queries.shape
     columns, blocks = rows * groups, cache.capacity // sparsity.block
     lanes = triton.next_power_of_2(max(min(LANES, blocks), sparsity.top))
@@ -149,9 +133,9 @@ def score_blocks(
     hopper = rows <= DECODE_ROWS and overlaps_launches(start)
     keys = TensorDescriptor.from_tensor(cache.index_keys, [sparsity.block, dim]) if hopper else cache.index_keys
     _score[lanes, triton.cdiv(columns, tile)](
-        index_queries, keys, start, *scores, columns, cache.capacity, cache.index_keys if ahead else None,
+        index_queries, keys, start, *scores, columns, cache.capacity,
         groups, dim, sparsity.block, sparsity.local, lanes, depth, tile, hopper,
-        num_stages=stages(index_queries) if rows <= DECODE_ROWS else 2, launch_pdl=ahead,
+        num_stages=stages(index_queries) if rows <= DECODE_ROWS else 2,
     )  # fmt: skip
     return scores
 

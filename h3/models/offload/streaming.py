@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from h3.checkpoint.staging import send
 from h3.models.offload.split import SLOTS
 from h3.models.offload.trees import Tree, copy_into, flat_bytes
+
+_STAGES, _STAGE_BYTES = 3, 64 << 20  # the number and size of the pinned buffers that unpinned weights pass through
 
 
 class BlockStreamer:
@@ -20,6 +21,7 @@ class BlockStreamer:
     def __init__(self, device: torch.device) -> None:
         self._device, self._api = device, torch.get_device_module(device)
         self._stream = self._api.Stream(device) if device.type == "cuda" else self._api.Stream()
+        self._stages: deque[tuple[Tensor, Any]] = deque()  # a pinned buffer, and the event that ends its last copy
 
     @contextmanager
     def carrying(self, trees: Sequence[Tree]) -> Iterator[Iterator[Tree]]:
@@ -51,11 +53,19 @@ class BlockStreamer:
     def _fetch(self, tree: Tree, slot: Tensor, free: Any) -> tuple[Tree, Any]:
         with self._api.stream(self._stream):
             self._stream.wait_event(free)
-            return copy_into(tree, slot, _copy), self._stream.record_event()
+            return copy_into(tree, slot, self._copy), self._stream.record_event()
 
-
-def _copy(target: Tensor, source: Tensor) -> None:
-    if target.is_cuda and not source.is_cuda and not source.is_pinned():
-        send(target, source)
-    else:
-        target.copy_(source, non_blocking=True)
+    def _copy(self, target: Tensor, source: Tensor) -> None:
+        if not target.is_cuda or source.is_cuda or source.is_pinned():
+            target.copy_(source, non_blocking=True)
+            return
+        # The source is not pinned, and the driver would copy it to pinned memory on one core. Instead torch fills one
+        # of our pinned buffers on all cores, while the buffer before it is sent to the GPU.
+        for to, piece in zip(target.split(_STAGE_BYTES), source.split(_STAGE_BYTES), strict=True):
+            if len(self._stages) < _STAGES:
+                stage = torch.empty(_STAGE_BYTES, dtype=torch.uint8, pin_memory=True)
+            else:
+                stage, sent = self._stages.popleft()
+                sent.synchronize()
+            to.copy_(stage[: len(piece)].copy_(piece), non_blocking=True)
+            self._stages.append((stage, self._stream.record_event()))

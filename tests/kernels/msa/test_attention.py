@@ -133,10 +133,3 @@ def test_real_shape_prefill_and_longest_context(device, rows, capacity, start):
         assert (
             relative_error(fused.dense_attention(queries, cache, at), plain.dense_attention(queries, cache, at)) < 5e-3
         )
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("prefix", [5, 65532])
-def test_prefetching_changes_no_bit(device, prefix):
-    arguments = *real_layer(device, 4, 65536), torch.tensor([prefix], device=device), REAL
-    assert torch.equal(fused.sparse_attention(*arguments, ahead=True), fused.sparse_attention(*arguments))
