@@ -102,6 +102,12 @@ class Needs:
         refiner = (2.4 * (4 * inner + 3 * wide) * hidden + self.text_rows * (3 * (inner + wide) + 2 * hidden)) * item
         return int(max(sampling, refiner) + self.scaled(_WORKSPACES))
 
+    def loading(self) -> int:
+        """Peak bytes of one block on its way to its place: as stored, as it will rest, and one matrix unpacked."""
+        weights, matrix = self.weights, 2 * self.config.ffn_dim * self.config.hidden_size * self.item
+        unpacking = 2 * matrix + self.scaled(_UNPACKING)
+        return max(weights.stored) + max(weights.resting) + weights.lora + unpacking
+
     def encode(self) -> int:
         """Peak bytes of encoding the prompt and then the given media."""
         return max(self.encode_prompt(), self.encode_media())

@@ -54,6 +54,7 @@ class Placement:
     host_bytes: int  # for all ranks, beside the page cache
     text_layers: int = 0  # of the text encoder's, which stay on the GPU from job to job
     encoders_at_once: bool = False  # the VAEs may encode the media while the text encoder reads the prompt
+    loads_early: bool = False  # the DiT may be loaded and pinned during the encode stage
 
     def room(self, stage: Stage) -> Room:
         return Room(self.together, self.kept[stage], self.tiles, self.budget, self.text_layers)
@@ -111,13 +112,17 @@ def place(needs: Needs, machine: Machine) -> Placement:
     tiles = next(count for count in _TILES if _decoding(needs, count) <= room)
     working: dict[Stage, int] = {"encode": alone["encode"], "denoise": denoise, "decode": needs.decode(tiles)}
     held = min(resident(denoise), layers if denoise == alone["denoise"] else layers - 1)
+    encoding_and_loading = alone["encode"] + needs.loading()
+    early = not machine.cpu and (together or needs.blocks(held) + _SLACK * encoding_and_loading <= room)
+    if early and not together:
+        working["encode"] = encoding_and_loading
     kept = {stage: layers if together else min(held, resident(nbytes)) for stage, nbytes in working.items()}
     peaks = {
         stage: needs.blocks(kept[stage]) + (beside[stage] + others if together else working[stage]) for stage in working
     }
     pinned, host = _pin(needs, machine, held, max(peaks.values()) if machine.cpu or machine.unified else 0)
     split = Split(held, pinned, chunks)
-    return Placement(split, layers, together, kept, tiles, peaks, budget, host, text_layers, at_once)
+    return Placement(split, layers, together, kept, tiles, peaks, budget, host, text_layers, at_once, early)
 
 
 def room_for_vaes(needs: Needs, machine: Machine, stage: Literal["encode", "decode"]) -> Room:

@@ -79,16 +79,17 @@ class Stages(VaeStages):
         warnings += _warn(notes)
         loader = self._open(job)
 
-        self.make_room("encode", job.placement.room("encode"), job.settings)
-        with self._beside(job, partial(models.dit, job, loader)):
-            conditioning = self.conditioner(prompt, job.inputs, monitor, at_once=job.placement.encoders_at_once)
+        placement = job.placement
+        self.make_room("encode", placement.room("encode"), job.settings)
+        with self._beside(partial(models.dit, job, loader), allowed=placement.loads_early):
+            conditioning = self.conditioner(prompt, job.inputs, monitor, at_once=placement.encoders_at_once)
         layout = conditioning.layout(job.geometry, job.inputs)
-        self.make_room("denoise", job.placement.room("denoise"), job.settings)
+        self.make_room("denoise", placement.room("denoise"), job.settings)
         dit, attention = models.dit(job, loader, monitor), self.attention(job, layout)
         given, picture, sound = start.draw(conditioning, models.device)
         model = prepare_dit(dit, start, conditioning, layout, attention, given, (picture, sound), world, monitor)
         # Several ranks capture CUDA graphs, which another thread's work on the card would break.
-        with self._beside(job, lambda _: models.load_decoders()) if world.size == 1 else nullcontext():
+        with self._beside(lambda _: models.load_decoders(), allowed=placement.together and world.size == 1):
             denoise(
                 model,
                 picture,
@@ -131,9 +132,9 @@ class Stages(VaeStages):
             layers=job.needs.config.num_layers,
         )
 
-    def _beside(self, job: Job, load: Callable[[Monitor], object]) -> AbstractContextManager[None]:
-        """Load what a later stage needs during a block, if the plan has room for both."""
-        ahead = job.placement.together and self.models.device.type == "cuda"
+    def _beside(self, load: Callable[[Monitor], object], *, allowed: bool) -> AbstractContextManager[None]:
+        """If `allowed`, load what a later stage needs during a block. A CPU would only take the time from the block."""
+        ahead = allowed and self.models.device.type == "cuda"
         return self.models.background.doing(load, self.monitor) if ahead else nullcontext()
 
     def _open(self, job: Job) -> Loader:

@@ -88,6 +88,23 @@ def test_the_encoders_run_at_once_only_where_both_fit_beside_everything():
     assert not planned(79).placement.encoders_at_once
 
 
+@given(st.floats(8, 100), st.sampled_from(["exact", "turbo4"]), st.sampled_from([4, 5]))
+def test_a_dit_that_loads_while_the_prompt_encodes_has_room_to(gpu, preset, seconds):
+    job = planned(gpu, preset=preset, seconds=seconds)
+    placement, needs = job.placement, job.needs
+    if placement.loads_early and not placement.together:
+        both = needs.blocks(placement.split.resident) + needs.encode() + needs.loading()
+        assert both == placement.peaks["encode"] <= gpu * GIB - CONTEXT
+    assert placement.loads_early or not placement.together
+
+
+def test_a_small_card_loads_early_unless_its_blocks_leave_too_little_room():
+    usual = [planned(gpu, host=16, preset="turbo4").placement for gpu in (8, 12, 16, 24)]
+    assert [(placement.together, placement.loads_early) for placement in usual] == [(False, True)] * 4
+    # So small a clip needs little to sample, and so its blocks fill the card.
+    assert not planned(12, preset="turbo4", short_edge=256).placement.loads_early
+
+
 def test_fast_has_8_bit_linear_layers_from_ampere_on():
     turing, ampere, ada = (planned(24, preset="fast", capability=card) for card in ((7, 5), (8, 6), (8, 9)))
     assert [job.settings.linear_layers for job in (turing, ampere, ada)] == ["plain", "auto", "auto"]

@@ -15,9 +15,11 @@ import h3
 from h3.checkpoint.tensors import move
 from h3.core.disk_cache import DiskCache
 from h3.events import Monitor
-from h3.models.dit import modulation
+from h3.models.dit import block_store, modulation
 from h3.models.encoders.text import TextEncoder
 from h3.models.encoders.video_vae import VideoVae
+from h3.planning.machine import GIB
+from h3.planning.needs import Needs, Weights
 from h3.stages import cache_keys
 from h3.stages.background import Background
 from h3.stages.conditioning import Conditioner
@@ -176,3 +178,19 @@ def test_loading_ahead_and_keeping_the_text_encoder_change_no_bit(checkpoint, mo
         assert_identical(
             clip, with_picture(open_model(checkpoint, device="cuda"), prompt=clip.record.request["prompt"])
         )
+
+
+@pytest.mark.parametrize("linear", ["plain", "int8"])
+def test_blocks_that_are_pinned_while_the_prompt_encodes_change_no_bit(checkpoint, device, monkeypatch, linear):
+    expected = with_picture(open_model(checkpoint, device=device, linear=linear))
+    # The small model's blocks are too light to be worth streaming, so the plan is told otherwise.
+    heavy = Weights(stored=(GIB, GIB), resting=(4 * GIB, 4 * GIB))
+    monkeypatch.setattr("h3.planning.sizing._weights", lambda *_, **__: heavy)
+    monkeypatch.setattr("h3.planning.needs.SLOTS", 0)
+    monkeypatch.setattr(Needs, "loading", lambda _: GIB)
+    threads, pin = [], block_store.pinned
+    monkeypatch.setattr(block_store, "pinned", lambda block: threads.append(threading.current_thread()) or pin(block))
+    pipeline = open_model(checkpoint, device=device, linear=linear, memory={"max_gpu": 7, "max_host": 12})
+    for _ in range(2):
+        assert_identical(with_picture(pipeline), expected)
+    assert [thread is threading.current_thread() for thread in threads] == [device.type == "cpu"]
