@@ -52,7 +52,8 @@ class Shelf:
         except InputError:  # it is absent, or damaged and to be made again
             return None
         request = found.record.request | {name: request_json(job.request)[name] for name in _MEDIA}
-        return replace(found, record=replace(found.record, request=request, settings=settings_json(job.settings)))
+        record = found.record.decoded_with(job.settings)
+        return replace(found, record=replace(record, request=request, settings=settings_json(job.settings)))
 
     def put(self, key: str | None, latents: Latents) -> None:
         if self.folder and key:
@@ -76,7 +77,9 @@ def window_key(job: Job, model: str) -> str | None:
     """None with a user's own sampler: nothing tells whether that function is the one of the last run."""
     if callable(job.sampler):
         return None
-    settings = settings_json(job.settings) | {"mp4": None, "files": job.settings.files.replace(loras=None).model_dump()}
+    # A window is latents, so how they are decoded and written plays no part.
+    files = job.settings.files.replace(loras=None, decoder=None).model_dump()
+    settings = settings_json(job.settings.replace(decoder_bits=16)) | {"mp4": None, "files": files}
     # A preset's own LoRA comes last. It counts by its name in the settings, as a first run has yet to fetch it.
     loras = [
         (lora.path.name, lora.path.stat().st_size, lora.path.stat().st_mtime_ns, scale)

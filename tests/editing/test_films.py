@@ -98,6 +98,21 @@ def test_only_what_depends_on_a_change_is_made_again(pipe, jobs, monkeypatch):
     assert made("Dawn")[0] == ["Dawn"]
 
 
+@pytest.mark.parametrize(("first", "then"), [(8, 16), (16, 8)])
+def test_another_decoder_samples_nothing_again_and_gives_its_own_film(pipe, jobs, monkeypatch, first, then):
+    def made(bits, folder):
+        jobs.clear()
+        monkeypatch.setattr(pipe, "settings", pipe.settings.replace(decoder_bits=bits))
+        return pipe.story(story("Dawn", seed=1, folder=folder))
+
+    made(first, "kept")
+    again = made(then, "kept")
+    assert jobs == []
+    fresh = made(then, "other")
+    assert np.array_equal(again.frames, fresh.frames)
+    assert again.record.approximations == fresh.record.approximations == ["INT8 video decoder"] * (then == 8)
+
+
 def test_a_window_is_made_again_if_it_is_damaged_or_its_guide_has_changed(pipe, jobs):
     told = h3.Story(shots=[{"prompt": "Dawn", "seconds": 0.9, "guides": "a.png@0"}], seed=1, folder="kept", **SIZE)
     picture(32, 32).save("a.png")
