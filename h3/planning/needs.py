@@ -56,6 +56,11 @@ class Needs:
         video = math.prod(self.geometry.grid(self.canvas, self.geometry.latent_frames(self.frames)))
         return self.text_rows + self.given_rows + 2 * self.geometry.audio_latents(self.frames) + video
 
+    @property
+    def _widest_matrix(self) -> int:
+        """Bytes of a block's largest matrix once unpacked: the MLP's first, which holds both halves of SwiGLU."""
+        return 2 * self.config.ffn_dim * self.config.hidden_size * self.item
+
     def blocks(self, count: int) -> int:
         """Bytes that the first `count` blocks take on the device, with their LoRAs."""
         return sum(self.weights.resting[:count]) + count * self.weights.lora
@@ -84,7 +89,7 @@ class Needs:
         mlp = hidden * item + wide * (2 * item + taken) / chunks
         ends = hidden * (item + 4)
         # One matrix at a time is unpacked or reordered. In chunks, the MLP's two are held throughout.
-        matrix = 2 * wide * hidden * item if weights.packed or streamed else 0
+        matrix = self._widest_matrix if weights.packed or streamed else 0
         peak = max(
             rows * attention + (matrix * 3 * inner / (2 * wide) * (1 + share) if chunks > 1 else 0),
             rows * max(out, ends),
@@ -104,8 +109,7 @@ class Needs:
 
     def loading(self) -> int:
         """Peak bytes of one block on its way to its place: as stored, as it will rest, and one matrix unpacked."""
-        weights, matrix = self.weights, 2 * self.config.ffn_dim * self.config.hidden_size * self.item
-        unpacking = 2 * matrix + self.scaled(_UNPACKING)
+        weights, unpacking = self.weights, 2 * self._widest_matrix + self.scaled(_UNPACKING)
         return max(weights.stored) + max(weights.resting) + weights.lora + unpacking
 
     def encode(self) -> int:
