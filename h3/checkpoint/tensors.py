@@ -13,6 +13,7 @@ from h3.checkpoint.wanted import Shapes, Wanted
 __all__ = ["Shapes", "Tensors", "Wanted", "hold", "move", "unpacked", "upload"]
 
 _STAGING_BYTES = 64 << 20
+_SMALL_BYTES = 1 << 20  # under this, pinning and waiting take longer than the copy: biases, gains and scales
 
 
 class Tensors(Protocol):
@@ -49,6 +50,8 @@ def move(weight: Weight, device: torch.device) -> Weight:
 def _move(source: Tensor, device: torch.device) -> Tensor:
     if source.device.type != "cpu" or device.type != "cuda":
         return source.to(device)
+    if source.nbytes < _SMALL_BYTES:
+        return source.contiguous().to(device, non_blocking=True)  # the driver takes its own copy before this returns
     # Pinning in pieces lets all cores read the file's pages while the piece before is on the bus.
     target = torch.empty(source.shape, dtype=source.dtype, device=device)
     piece = _STAGING_BYTES // source.element_size()
