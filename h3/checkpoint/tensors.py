@@ -41,7 +41,7 @@ def unpacked(weight: Weight, dtype: torch.dtype) -> Tensor:
 
 
 def move(weight: Weight, device: torch.device) -> Weight:
-    """To the device, as it is stored."""
+    """To the device, as it is stored. Wait for the current stream before using the copy on another."""
     if isinstance(weight, Packed):
         return replace(weight, parts={role: _move(part, device) for role, part in weight.parts.items()})
     return _move(weight, device)
